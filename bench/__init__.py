@@ -1,0 +1,1 @@
+"""Benchmarks of fastmlp against its peers. Run ``python -m bench --help`` from the root."""

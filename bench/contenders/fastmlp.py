@@ -1,0 +1,57 @@
+"""fastmlp through its public interface, with default settings and every input check on."""
+
+from functools import partial
+from typing import Any
+
+import fastmlp as fm
+from bench.contenders import repeatable
+from bench.problems import Problem
+from bench.worker import Trial
+
+
+def network(problem: Problem) -> fm.MLP:
+    weights, biases = problem.parameters()
+    return fm.MLP.from_weights(
+        weights, biases, activation=problem.activation, output=problem.output
+    )
+
+
+def _settings(problem: Problem) -> dict[str, Any]:
+    loss = fm.Quantile(problem.quantiles) if problem.loss == "quantile" else problem.loss
+    return {"optimizer": fm.Adam(lr=problem.learning_rate), "loss": loss}
+
+
+def train(problem: Problem, threads: int | None = None) -> Trial:
+    net, (X, y) = network(problem), problem.data()
+    epoch = partial(
+        net.fit,
+        X,
+        y,
+        epochs=1,
+        batch_size=problem.batch_size,
+        dropout=problem.dropout,
+        threads=threads,
+        **_settings(problem),
+    )
+    epoch(shuffle=False)
+    return Trial(epoch, problem.progress(X, net.weights, net.biases))
+
+
+def step(problem: Problem) -> Trial:
+    net, (X, y) = network(problem), problem.data()
+    update = partial(net.step, X, y, **_settings(problem))
+    update()
+    return Trial(update, problem.progress(X, net.weights, net.biases))
+
+
+def predict(problem: Problem) -> Trial:
+    return repeatable(partial(network(problem).predict, problem.inputs()))
+
+
+def predict_row(problem: Problem, through_call: bool, shape: tuple[int, ...], dtype: str) -> Trial:
+    net, row = network(problem), problem.inputs().reshape(shape).astype(dtype)
+    return repeatable(partial(net if through_call else net.predict, row))
+
+
+def jacobian(problem: Problem) -> Trial:
+    return repeatable(partial(network(problem).jacobian, problem.inputs()))

@@ -1,0 +1,1 @@
+"""One module per suite, with ``ROUNDS``, ``run(harness, options)`` and maybe ``add_arguments``."""

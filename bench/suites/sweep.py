@@ -1,0 +1,72 @@
+"""Training and prediction on seeded random networks, worst ratio first."""
+
+import math
+import random
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from bench import cases
+from bench.harness import Case, Harness
+from bench.problems import ACTIVATIONS, LOSSES, Problem
+from bench.report import Row, Table, at_least, geometric_mean
+
+ROUNDS = 3
+MEAN_TARGET = 1.7
+
+# scikit-learn lacks most of the activations and losses.
+TRAINING_PEERS = ("JAX", "PyTorch", "reference")
+PREDICTION_PEERS = ("ONNX Runtime", "JAX", "PyTorch", "NumPy")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--networks", type=int, default=40)
+
+
+def random_problems(seed: int, count: int) -> Iterator[Problem]:
+    """Draw sizes log-uniformly. Activations and losses take turns, so that all of them appear."""
+    rng = random.Random(seed)
+    activations = rng.sample(ACTIVATIONS, len(ACTIVATIONS))
+    losses = rng.sample(LOSSES, len(LOSSES))
+
+    def size(low: int, high: int) -> int:
+        return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+    for i in range(count):
+        loss = losses[i % len(losses)]
+        hidden = [size(3, 1500) for _ in range(rng.randint(0, 7))]
+        outputs = size(2 if loss == "cross_entropy" else 1, 1000)
+        yield Problem(
+            (size(1, 2000), *hidden, outputs),
+            activations[i % len(activations)],
+            loss,
+            batch_size=size(1, 8192),
+            dtype=rng.choice(["float32", "float64"]),
+        )
+
+
+def _measure(harness: Harness, case: Case, problem: Problem) -> Row:
+    return {"Case": case.name, **harness.race(case).against_fastest_peer(1, problem.steps)}
+
+
+def _table(title: str, rows: list[Row]) -> Table:
+    if rows:
+        rows = sorted(rows, key=lambda row: row["Ratio"])
+        mean = geometric_mean(row["Ratio"] for row in rows)
+        rows.append({"Case": "geometric mean", "Ratio": mean, **at_least(mean, MEAN_TARGET)})
+    return Table(title, rows)
+
+
+def run(harness: Harness, options: Namespace) -> list[Table]:
+    training, prediction = [], []
+    for i, problem in enumerate(random_problems(options.seed, options.networks)):
+        name = f"{i:02}: {problem}, batch {problem.batch_size}"
+        epoch = problem.with_short_epoch(flops=1e9, fewest_steps=2, most_steps=64)
+        case = cases.training(f"train {name}", epoch, TRAINING_PEERS)
+        if harness.wants(case.name):
+            training.append(_measure(harness, case, epoch))
+        batch = problem.with_rows(problem.batch_size)
+        case = cases.prediction(f"predict {name}", batch, PREDICTION_PEERS)
+        if harness.wants(case.name):
+            prediction.append(_measure(harness, case, batch))
+    return [_table("Training, per step", training), _table("Prediction, per batch", prediction)]
