@@ -61,8 +61,7 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
             if harness.wants(case.name):
                 prediction.append(_measure(harness, case, target, workload.prediction_flops * rows))
         # Like the times, the peak is the best of samples spread over the run.
-        threads = _engine.config()["threads"]
-        peaks += [_engine.measure_peak("float32", threads) for _ in range(harness.rounds)]
+        peaks.append(_engine.measure_peak("float32", _engine.config()["threads"]))
 
     tables = [
         _table("Training, per step", training, max(peaks)),

@@ -126,8 +126,8 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
 def _activation_name(layer: nn.Module) -> str:
     name = _NAMES.get(type(layer))
     if name is None:
-        known = ", ".join(kind.__name__ for kind in (nn.Linear, *_NAMES, *_IDLE_IN_PREDICTION))
-        raise _refusal(layer, f"fastmlp takes a Sequential of {known}")
+        known = ", ".join(kind.__name__ for kind in _NAMES)
+        raise _refusal(layer, f"fastmlp takes a Sequential of Linear, Dropout, Identity, {known}")
     for setting, values in _ACTIVATIONS[name][1].items():
         if (value := getattr(layer, setting)) not in values:
             raise _refusal(layer, f"it has {setting}={value!r} where fastmlp needs {values[0]!r}")
