@@ -1,0 +1,56 @@
+"""The fastest way to train and run a multilayer perceptron on a CPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastmlp import kernels, losses, optimizers, schedules
+from fastmlp._engine import show_config
+from fastmlp._loading import load
+from fastmlp.history import History
+from fastmlp.losses import BinaryCrossEntropy, CrossEntropy, Huber, Quantile
+from fastmlp.network import MLP
+from fastmlp.optimizers import LBFGS, SGD, Adam, AdamW, RMSprop
+
+if TYPE_CHECKING:
+    from fastmlp import reference as reference
+
+__all__ = [
+    "LBFGS",
+    "MLP",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "BinaryCrossEntropy",
+    "CrossEntropy",
+    "History",
+    "Huber",
+    "Quantile",
+    "RMSprop",
+    "kernels",
+    "load",
+    "losses",
+    "optimizers",
+    "schedules",
+    "show_config",
+]
+
+# These import scikit-learn, which takes a second and is optional.
+_ESTIMATORS = {
+    "MLPClassifier": "mlp",
+    "MLPRegressor": "mlp",
+    "TabularClassifier": "tabular",
+    "TabularRegressor": "tabular",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name == "reference":
+        return importlib.import_module("fastmlp.reference")
+    if name in _ESTIMATORS:
+        from fastmlp._extras import require
+
+        require("sklearn", "sklearn")
+        return getattr(require(f"fastmlp.estimators.{_ESTIMATORS[name]}", "sklearn"), name)
+    raise AttributeError(f"module 'fastmlp' has no attribute {name!r}")

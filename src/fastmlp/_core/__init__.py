@@ -1,0 +1,1 @@
+"""The compiled kernels. `fastmlp._engine` picks the build that suits the processor."""

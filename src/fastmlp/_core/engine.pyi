@@ -1,0 +1,62 @@
+# The interface of every engine_<instruction set>_<dtype> module.
+
+from collections.abc import Sequence
+
+from fastmlp._core.records import Array, Data, Objective, Rule
+
+class Engine:
+    parameters: Array
+    layout: list[tuple[int, int, int, int]]
+    steps: int
+    random_state: int
+    def __init__(
+        self, sizes: Sequence[int], activations: Sequence[str], blas_is_fast: bool
+    ) -> None: ...
+    def begin_reading(self) -> int: ...
+    def end_reading(self) -> int: ...
+    def begin_writing(self) -> int: ...
+    def end_writing(self, earlier: int) -> None: ...
+    def predict(
+        self,
+        X: object,
+        out: object,
+        threads: object,
+        rows: Array | None = None,
+        raw: bool = False,
+        /,
+    ) -> Array | None: ...
+    def jacobian(self, X: object, threads: object, /) -> Array | None: ...
+    def measure(
+        self,
+        data: Data,
+        objective: Objective,
+        gradient: Array | None,
+        input_gradient: Array | None,
+        threads: int | None,
+        /,
+    ) -> float: ...
+    def train(
+        self,
+        data: Data,
+        objective: Objective,
+        rule: Rule,
+        moments: Array,
+        rates: float | Array,
+        group_scales: Array | None,
+        batch_size: int,
+        shuffled: Array | None,
+        dropout: float,
+        threads: int | None,
+        /,
+    ) -> float: ...
+
+def aligned_zeros(count: int) -> Array: ...
+def all_within(
+    array: Array,
+    threads: int | None,
+    low: float | None = None,
+    high: float | None = None,
+    whole: bool = False,
+) -> bool: ...
+def apply(name: str, values: Array) -> Array: ...
+def spin_multipliers(rounds: int) -> float: ...

@@ -1,0 +1,351 @@
+"""The kernels' face to Python. This file is built once for each instruction set and dtype.
+
+`fastmlp._validation` explains bad input; here it is only kept from doing harm.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
+
+from fastmlp._core.activation cimport SOFTMAX, activate, activation_named, softmax
+from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch
+from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
+from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
+from fastmlp._core.loss cimport Objective, loss_named
+from fastmlp._core.matrix cimport (
+    CACHE_LINE, Arena, Matrix, ceil_div, intp, padded, row, stride_for, take,
+)
+from fastmlp._core.network cimport Group, Layer, Network, Pass, Stage
+from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
+from fastmlp._core.propagate cimport work_of
+from fastmlp._core.scan cimport Scan, scan
+from fastmlp._core.simd cimport LANES, SINGLE, load, real, store
+from fastmlp._core.source cimport Source, describe, overlaps
+from fastmlp._core.update cimport Rule, method_named
+from fastmlp._core.vecmath cimport log
+from fastmlp._core.workers cimport Routine, Team, execute, form_team
+
+cnp.import_array()
+
+cdef int REAL = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
+cdef size_t LARGEST_SPARE = 64 << 20
+
+# Scratch blocks between calls, one for each thread that has called at the same time.
+cdef list spares = []
+
+
+cpdef cnp.ndarray aligned_zeros(intp count):
+    """A block that starts on a cache line."""
+    cdef cnp.npy_intp length = count + CACHE_LINE // sizeof(real)
+    cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &length, REAL, False)
+    cdef intp skipped = -<size_t>cnp.PyArray_DATA(block) % CACHE_LINE // sizeof(real)
+    return block[skipped:skipped + count]
+
+
+cdef cnp.ndarray borrow_scratch(size_t size):
+    if spares and <size_t>cnp.PyArray_NBYTES(spares[-1]) >= size:
+        return spares.pop()
+    del spares[-1:]
+    return aligned_zeros(size // sizeof(real))
+
+
+cdef inline void* address(object array) noexcept:
+    return NULL if array is None else cnp.PyArray_DATA(array)
+
+
+cdef inline bint are_threads(object threads) except -1:
+    return threads is None or (type(threads) is int and threads > 0)
+
+
+@cython.final
+cdef class Engine:
+    """A network's parameters and the state of its training."""
+
+    cdef Network net
+    cdef readonly cnp.ndarray parameters
+    cdef readonly list layout  # each group's offset, rows, columns and stride
+    cdef public intp steps
+    cdef public uint64_t random_state
+    # The GIL guards these two.
+    cdef long writer
+    cdef int readers
+
+    def __cinit__(self, sizes, activations, bint blas_is_fast):
+        net = &self.net
+        net.depth, net.group_count = len(activations), 2 * len(activations)
+        net.blas_is_fast = blas_is_fast
+        net.layers = <Layer*>PyMem_Calloc(net.depth + 1, sizeof(Layer))
+        net.stages = <Stage*>PyMem_Calloc(net.depth, sizeof(Stage))
+        net.groups = <Group*>PyMem_Calloc(net.group_count, sizeof(Group))
+        if not (net.layers and net.stages and net.groups):
+            raise MemoryError
+        for index in range(net.depth):
+            net.stages[index].activation = activation_named(activations[index])
+        lay_out_layers(net, sizes)
+        self.parameters = aligned_zeros(lay_out_parameters(net, NULL))
+        lay_out_parameters(net, <real*>address(self.parameters))
+        self.layout = []
+        for group in net.groups[:net.group_count]:
+            values = group.values
+            offset = values.data - net.parameters
+            self.layout.append((offset, values.rows, values.columns, values.stride))
+
+    def __dealloc__(self):
+        PyMem_Free(self.net.layers)
+        PyMem_Free(self.net.stages)
+        PyMem_Free(self.net.groups)
+
+    cpdef int begin_reading(self) except -1:
+        if self.writer and self.writer != PyThread_get_thread_ident():
+            raise RuntimeError("another thread is training this network; wait for it, or copy it")
+        self.readers += 1
+        return 0
+
+    cpdef int end_reading(self) noexcept:
+        self.readers -= 1
+        return 0
+
+    def begin_writing(self):
+        """Claim the network for this thread. Return what `end_writing` needs."""
+        self.begin_reading()
+        self.end_reading()
+        if self.readers:
+            raise RuntimeError("another thread is using this network; wait for it, or copy it")
+        earlier, self.writer = self.writer, PyThread_get_thread_ident()
+        return earlier
+
+    def end_writing(self, long earlier):
+        self.writer = earlier
+
+    cdef int launch(self, Team* team, Routine routine, void* job, cnp.ndarray scratch) except -1:
+        self.begin_reading()
+        try:
+            execute(team, routine, job)
+        finally:
+            self.end_reading()
+            if <size_t>cnp.PyArray_NBYTES(scratch) <= LARGEST_SPARE:
+                spares.append(scratch)
+        return 0
+
+    cdef bint begin_pass(self, Pass* common, object X, object rows) except -1:
+        common.net = &self.net
+        if not describe(&common.inputs, X) or common.inputs.columns != self.net.layers[0].size:
+            return False
+        if rows is not None:
+            common.order, common.inputs.rows = <intp*>address(rows), len(rows)
+        common.batch_rows = common.inputs.rows
+        return True
+
+    def predict(self, X, out, threads, rows=None, bint raw=False, /):
+        """The outputs, or None if the arguments are not ready to use or X is not finite.
+
+        `rows` picks rows of X by number, and `raw` leaves out the output activation.
+        """
+        cdef Prediction job
+        memset(&job, 0, sizeof(job))
+        if not (self.begin_pass(&job.common, X, rows) and are_threads(threads)):
+            return None
+        cdef cnp.npy_intp[2] shape = [job.common.batch_rows, self.net.layers[self.net.depth].size]
+        cdef int vector = is_vector(X)
+        if out is None:
+            out = cnp.PyArray_EMPTY(2 - vector, shape + vector, REAL, False)
+        elif not can_receive(out, 2 - vector, shape + vector, &job.common.inputs):
+            return None
+        elif shape[0] > 1 and not job.common.inputs.row_starts and not all_within(X, threads):
+            return None  # found out before any of `out` is overwritten
+        if not shape[0]:
+            return out
+        job.out, job.common.raw_output = <real*>address(out), raw
+        form_team(&job.team, work_of(&job.common, shape[0]), threads)
+        scratch = borrow_scratch(plan_prediction(&job))
+        job.scratch = <size_t>address(scratch)
+        self.launch(&job.team, predict, &job, scratch)
+        return None if job.bad_input else out
+
+    def jacobian(self, X, threads, /):
+        """The Jacobians, or None as for `predict`."""
+        cdef Jacobian job
+        memset(&job, 0, sizeof(job))
+        if not (self.begin_pass(&job.common, X, None) and are_threads(threads)):
+            return None
+        if job.common.inputs.row_starts:
+            return None
+        cdef intp inputs = self.net.layers[0].size, outputs = self.net.layers[self.net.depth].size
+        cdef cnp.npy_intp[3] shape = [job.common.batch_rows, outputs, inputs]
+        cdef int vector = is_vector(X)
+        out = cnp.PyArray_EMPTY(3 - vector, shape + vector, REAL, False)
+        if not shape[0]:
+            return out
+        job.out, job.forwards = <real*>address(out), inputs < outputs
+        job.directions = min(inputs, outputs)
+        job.common.batch_rows *= job.directions
+        form_team(&job.team, work_of(&job.common, job.common.batch_rows + shape[0]), threads)
+        scratch = borrow_scratch(plan_jacobian(&job))
+        job.scratch = <size_t>address(scratch)
+        self.launch(&job.team, differentiate, &job, scratch)
+        return None if job.bad_input else out
+
+    def measure(self, data, objective, gradient, input_gradient, threads, /):
+        """The loss of all of `data`, without the penalty. Either gradient may be None."""
+        cdef Epoch job
+        quantiles = self.begin_epoch(&job, data, objective)
+        job.batch_size = job.batch.common.batch_rows
+        job.batch.loss_only = gradient is None
+        job.gradient = <real*>address(gradient)
+        job.batch.input_gradient = <real*>address(input_gradient)
+        self.finish_epoch(&job, threads)
+        del quantiles
+        return job.loss
+
+    def train(
+        self, data, objective, rule, cnp.ndarray moments, rates, group_scales, intp batch_size,
+        shuffled, double dropout, threads, /,
+    ):
+        """Run an epoch and return its loss, which is NaN after divergence.
+
+        `rates` is a float or an array with one for each batch. `shuffled` is room for the
+        shuffled row numbers, or None to keep their order.
+        """
+        cdef Epoch job
+        quantiles = self.begin_epoch(&job, data, objective)
+        cdef double constant_rate
+        if isinstance(rates, float):
+            constant_rate = rates
+            job.rates = &constant_rate
+        else:
+            job.rates, job.rates_stride = <double*>address(rates), 1
+        job.updates = job.batch.team.flush_subnormals = True
+        job.rule = Rule(
+            method_named(rule.method), rule.momentum, rule.memory, rule.eps, rule.weight_decay,
+            rule.decoupled, rule.clip_norm, rule.textbook)
+        job.moments, job.group_scales = <real*>address(moments), <double*>address(group_scales)
+        job.batch_size = min(batch_size, job.batch.common.batch_rows)
+        job.shuffled, job.batch.common.dropout = <intp*>address(shuffled), dropout
+        job.steps, job.random_state = self.steps, self.random_state
+        try:
+            self.finish_epoch(&job, threads)
+        finally:
+            self.steps, self.random_state = job.steps, job.random_state
+        del quantiles
+        return job.loss
+
+    cdef object begin_epoch(self, Epoch* job, object data, object objective):
+        """Fill in the data and the loss. The result must outlive the job."""
+        memset(job, 0, sizeof(Epoch))
+        batch = &job.batch
+        X, y, weights, rows = data
+        outputs = self.net.layers[self.net.depth].size
+        if not (
+            self.begin_pass(&batch.common, X, rows) and describe(&batch.targets, y)
+            and batch.targets.columns <= outputs and batch.common.batch_rows
+        ):
+            raise ValueError("the data does not fit the network")
+        batch.targets.rows = batch.common.batch_rows
+        batch.weights = <double*>address(weights)
+        quantiles = None
+        if objective.quantiles:
+            quantiles = aligned_zeros(padded(outputs))
+            quantiles[:outputs] = objective.quantiles
+        batch.objective = Objective(
+            loss_named(objective.loss), objective.delta, objective.smoothing,
+            <real*>address(quantiles), objective.scale, objective.penalty,
+            objective.divide_by_weights)
+        return quantiles
+
+    cdef int finish_epoch(self, Epoch* job, object threads) except -1:
+        team, common = &job.batch.team, &job.batch.common
+        cdef double work = work_of(common, job.batch_size) * (1 if job.batch.loss_only else 3)
+        # An update costs about as much as 16 multiply-adds.
+        work += 16.0 * self.net.size * job.updates
+        form_team(team, work, threads, ceil_div(common.batch_rows, job.batch_size))
+        scratch = borrow_scratch(lay_out_epoch(job, 0))
+        lay_out_epoch(job, <size_t>address(scratch))
+        return self.launch(team, run_epoch, job, scratch)
+
+
+cdef inline bint is_vector(object X) noexcept:
+    return cnp.PyArray_Check(X) and cnp.PyArray_NDIM(X) == 1
+
+
+cdef bint can_receive(object out, int ndim, cnp.npy_intp* shape, const Source* inputs) noexcept:
+    return (
+        cnp.PyArray_Check(out) and cnp.PyArray_TYPE(out) == REAL and cnp.PyArray_ISCARRAY(out)
+        and cnp.PyArray_NDIM(out) == ndim
+        and cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, ndim)
+        and not overlaps(inputs, <char*>address(out), cnp.PyArray_NBYTES(out)))
+
+
+cdef int lay_out_layers(Network* net, object sizes) except -1:
+    cdef intp width = 0
+    for position in range(1, net.depth + 2):
+        index = position % (net.depth + 1)
+        stride = stride_for(sizes[index])
+        net.layers[index] = Layer(sizes[index], stride, width)
+        width += stride
+        if index:
+            net.widest = max(net.widest, stride)
+    for position in range(1, net.depth + 1):
+        index = position % net.depth
+        net.stages[index].transpose_offset = net.transposes_size
+        net.transposes_size += ceil_div(net.layers[index + 1].size, 4) * 4 * net.layers[index].stride
+    return 0
+
+
+cdef intp lay_out_parameters(Network* net, real* block) noexcept:
+    """Place the groups in a block, or with NULL only measure it. Return its length."""
+    cdef Arena arena = Arena(<size_t>block, 0)
+    for index in range(net.depth):
+        stage, inputs, layer = &net.stages[index], net.layers[index].size, net.layers[index + 1]
+        stage.weights = Matrix(take(&arena, inputs * layer.stride), inputs, layer.size, layer.stride)
+        stage.bias = take(&arena, layer.stride)
+        net.groups[2 * index] = Group(stage.weights, index, False)
+        net.groups[2 * index + 1] = Group(Matrix(stage.bias, 1, layer.size, layer.stride), index, True)
+    net.parameters, net.size = block, arena.used // sizeof(real)
+    return net.size
+
+
+def all_within(array, threads, low=None, high=None, bint whole=False):
+    """Whether a vector or matrix is finite in this dtype and, if bounds are given, within them."""
+    cdef Scan job
+    memset(&job, 0, sizeof(job))
+    if not describe(&job.source, array):
+        raise TypeError("expected a vector or matrix of real numbers")
+    if low is not None:
+        job.low, job.high, job.bounded, job.whole = low, high, True, whole
+    if job.source.rows and job.source.columns:
+        form_team(&job.team, 4.0 * job.source.rows * job.source.columns, threads)
+        execute(&job.team, scan, &job)
+    return not job.failed
+
+
+def apply(str name, cnp.ndarray values):
+    """An activation, or "log", of a matrix."""
+    cdef intp rows = values.shape[0], columns = values.shape[1], stride = padded(columns)
+    result = aligned_zeros(rows * stride).reshape(rows, stride)[:, :columns]
+    result[:] = values
+    matrix = Matrix(<real*>address(result), rows, columns, stride)
+    if name == "log":
+        for j from 0 <= j < rows * stride by LANES:
+            store(matrix.data + j, log(load(matrix.data + j)))
+    elif name == "softmax":
+        softmax(matrix)
+    else:
+        activate(activation_named(name), matrix, NULL)
+    return result.copy()
+
+
+def spin_multipliers(intp rounds):
+    """Keep the multipliers as busy as they can be, and return the operations done."""
+    cdef intp depth = 128, columns = 4 * LANES
+    block = aligned_zeros((depth + LOOP_ROWS) * columns + LOOP_ROWS * depth)
+    right = Matrix(<real*>address(block), depth, columns, columns)
+    left = Matrix(right.data + depth * columns, LOOP_ROWS, depth, depth)
+    out = Matrix(left.data + LOOP_ROWS * depth, LOOP_ROWS, columns, columns)
+    cdef Product product = Product(out, left, False, right, NULL, False)
+    with nogil:
+        for _ in range(rounds):
+            multiply(&product, 0)
+    return 2.0 * rounds * LOOP_ROWS * depth * columns

@@ -1,0 +1,195 @@
+# The batch loop: one epoch from the shuffle to the last update, without the GIL or allocation.
+
+from libc.math cimport NAN, isfinite, isnan, sqrt
+from libc.stdint cimport uint64_t
+
+from fastmlp._core.batch cimport (
+    Batch, gradient_of, lay_out_batch, parameters_of, propagate_batch, tile_height,
+)
+from fastmlp._core.dense cimport FEW_ROWS, refresh_transpose
+from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, padded, row, take, take_doubles
+from fastmlp._core.network cimport TILE_COLUMNS, same_place
+from fastmlp._core.noise cimport draw, shuffle_in
+from fastmlp._core.simd cimport real
+from fastmlp._core.source cimport row_at
+from fastmlp._core.update cimport Rule, Step, at_rate, plan_step, update
+from fastmlp._core.workers cimport interrupted, run
+
+cdef enum:
+    SHUFFLE_CHUNK = 1 << 18
+
+
+cdef struct Epoch:
+    Batch batch
+    intp batch_size
+    intp* shuffled  # room for a shuffled order; NULL to keep the order
+    uint64_t random_state
+    real* gradient  # where the whole gradient goes, if it is wanted or must be clipped
+
+    bint updates  # false if only the loss or the gradient is wanted
+    Rule rule
+    const double* rates  # for each batch
+    intp rates_stride  # 0 for a constant rate
+    const double* group_scales  # of the rate and the decay, for each group; NULL for ones
+    real* moments  # two blocks
+    intp steps  # taken so far, over all calls
+
+    Step step
+    double rate
+    double penalty
+    bint more_batches
+    real* tile_buffers  # one for each worker
+    intp tile_buffer_size
+    double* tile_squares
+    double loss  # NaN after divergence
+
+
+cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
+    """Share out the scratch, or with 0 only measure it. Return its size in bytes."""
+    cdef Arena arena = Arena(scratch, 0)
+    batch, common, net = &job.batch, &job.batch.common, job.batch.common.net
+    lay_out_batch(batch, job.batch_size, &arena)
+    if batch.loss_only:
+        return arena.used
+    if job.batch_size > FEW_ROWS:
+        # The first stage's transpose comes last, as only the input gradient needs it.
+        size = net.transposes_size if batch.input_gradient else net.stages[0].transpose_offset
+        common.transposes = take(&arena, size)
+    if job.updates and job.rule.clip_norm:
+        job.gradient = take(&arena, net.size)
+    job.tile_buffer_size = tile_height(common, 0) * TILE_COLUMNS
+    job.tile_buffers = take(&arena, batch.team.size * job.tile_buffer_size)
+    job.tile_squares = take_doubles(&arena, batch.tile_count)
+    return arena.used
+
+
+cdef inline void run_epoch(void* argument) noexcept nogil:
+    job = <Epoch*>argument
+    batch = &job.batch
+    cdef intp rows = batch.common.inputs.rows, start = 0, number = 0
+    if job.shuffled:
+        for first from 0 <= first < rows by SHUFFLE_CHUNK:
+            stop = min(rows, first + SHUFFLE_CHUNK)
+            shuffle_in(job.shuffled, batch.common.order, first, stop, &job.random_state)
+            if interrupted(&batch.team, 0):
+                return
+        batch.common.order = job.shuffled
+    if batch.common.transposes:
+        run(&batch.team, transpose_tile, job, batch.tile_count)
+    while start < rows and not isnan(job.loss) and not interrupted(&batch.team, 0):
+        batch.rows = Span(start, min(job.batch_size, rows - start))
+        start += batch.rows.count
+        job.more_batches = start < rows
+        if job.updates:
+            job.rate = job.rates[number * job.rates_stride]
+        job.loss += run_batch(job) * batch.rows.count / rows
+        number += 1
+
+
+cdef inline double run_batch(Epoch* job) noexcept nogil:
+    """Return the batch's loss before the update, or NaN if either is not finite."""
+    batch = &job.batch
+    cdef double weight = total_weight(batch)
+    if weight == 0:
+        return 0
+    cdef double divisor = weight if batch.objective.divide_by_weights else batch.rows.count
+    batch.factor = batch.objective.scale / divisor
+    if batch.common.dropout:
+        batch.common.noise = draw(&job.random_state)
+    cdef double loss = propagate_batch(batch)
+    if interrupted(&batch.team, 0) or batch.loss_only:
+        return loss
+    if job.gradient:
+        run(&batch.team, store_tile, job, batch.tile_count)
+    if not job.updates or interrupted(&batch.team, 0):
+        return loss
+    if not isfinite(loss):
+        return NAN
+
+    job.steps += 1
+    job.step = plan_step(&job.rule, job.steps)
+    job.penalty = batch.objective.penalty / divisor
+    if job.gradient:
+        norm = sqrt(total_squares(job))
+        job.step.gradient_scale = min(1.0, job.rule.clip_norm / (norm + 1e-6))
+    run(&batch.team, update_tile, job, batch.tile_count)
+    squares = total_squares(job)
+    if isnan(squares):
+        return NAN
+    return loss + job.penalty * squares / 2 if job.penalty else loss
+
+
+cdef inline double total_weight(const Batch* batch) noexcept nogil:
+    if not batch.weights:
+        return batch.rows.count
+    cdef double weight = 0
+    for position in range(batch.rows.start, batch.rows.start + batch.rows.count):
+        weight += batch.weights[row_at(batch.common.order, position)]
+    return weight
+
+
+cdef inline double total_squares(const Epoch* job) noexcept nogil:
+    cdef double squares = 0
+    for index in range(job.batch.tile_count):
+        squares += job.tile_squares[index]
+    return squares
+
+
+cdef inline void transpose_tile(void* argument, intp index, int worker) noexcept nogil:
+    batch = &(<Epoch*>argument).batch
+    tile = &batch.tiles[index]
+    if not tile.group.is_bias and (tile.group.stage or batch.input_gradient):
+        refresh_transpose(&batch.common, tile.group.stage, tile.rows, tile.columns)
+
+
+cdef inline void store_tile(void* argument, intp index, int worker) noexcept nogil:
+    job = <Epoch*>argument
+    if interrupted(&job.batch.team, worker):
+        return
+    tile = &job.batch.tiles[index]
+    gradient = same_place(job.batch.common.net, parameters_of(tile), job.gradient)
+    gradient_of(&job.batch, tile, gradient)
+    if job.updates:
+        job.tile_squares[index] = sum_of_squares(gradient)
+
+
+cdef inline double sum_of_squares(Matrix matrix) noexcept nogil:
+    # In double, since clipping exists for gradients whose squares may overflow.
+    cdef double sums[TILE_COLUMNS]
+    cdef double squares = 0
+    for j in range(matrix.columns):
+        sums[j] = 0
+    for i in range(matrix.rows):
+        for j in range(matrix.columns):
+            sums[j] += <double>row(matrix, i)[j] * row(matrix, i)[j]
+    for j in range(matrix.columns):
+        squares += sums[j]
+    return squares
+
+
+cdef inline void update_tile(void* argument, intp index, int worker) noexcept nogil:
+    job = <Epoch*>argument
+    net, tile = job.batch.common.net, &job.batch.tiles[index]
+    values = parameters_of(tile)
+    cdef Matrix gradient
+    if job.gradient:
+        gradient = same_place(net, values, job.gradient)
+    elif job.batch.rows.count > 256 and interrupted(&job.batch.team, worker):
+        return  # only a large batch's tiles take long enough to be worth leaving half done
+    else:
+        buffer = job.tile_buffers + worker * job.tile_buffer_size
+        gradient = Matrix(buffer, values.rows, values.columns, padded(values.columns))
+        gradient_of(&job.batch, tile, gradient)
+
+    cdef double rate = job.rate, decay = job.rule.weight_decay
+    if job.group_scales:
+        scales = job.group_scales + 2 * (tile.group - net.groups)
+        rate, decay = rate * scales[0], decay * scales[1]
+    cdef Step step = at_rate(&job.rule, job.step, rate, decay)
+    if not tile.group.is_bias:
+        step.pull += job.penalty
+    firsts = same_place(net, values, job.moments).data
+    squares = update(&job.rule, &step, values, gradient, firsts, firsts + net.size)
+    job.tile_squares[index] = squares if isnan(squares) or not tile.group.is_bias else 0
+    if job.more_batches and job.batch.common.transposes:
+        transpose_tile(job, index, worker)

@@ -1,0 +1,142 @@
+# Jacobians. One unit vector for each row and direction is carried through the linearised network:
+# forwards from the inputs or backwards from the outputs, whichever are fewer.
+
+from fastmlp._core.activation cimport SOFTMAX, through_softmax
+from fastmlp._core.dense cimport FEW_ROWS, band_of, pull_back, refresh_transpose, scale_row
+from fastmlp._core.gemm cimport Product, multiply
+from fastmlp._core.matrix cimport Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take
+from fastmlp._core.network cimport (
+    BLOCK_ROWS, Block, Pass, Workspace, slopes_of, take_workspace, values_of,
+)
+from fastmlp._core.propagate cimport block_span, forward, read_inputs
+from fastmlp._core.simd cimport real
+from fastmlp._core.source cimport all_finite
+from fastmlp._core.workers cimport Team, interrupted, run
+
+
+cdef struct Jacobian:
+    Pass common  # its `batch_rows` counts the unit vectors
+    Team team
+    real* out  # rows × outputs × inputs
+    bint forwards
+    intp directions
+    size_t scratch
+    size_t scratch_per_worker
+    bint bad_input
+
+
+cdef struct JacobianSpace:
+    Workspace layers
+    real* even  # the vectors at even layers
+    real* odd
+
+
+cdef inline JacobianSpace jacobian_space(const Jacobian* job, Arena* arena) noexcept nogil:
+    net = job.common.net
+    cdef intp rows = min(job.common.batch_rows, <intp>BLOCK_ROWS)
+    return JacobianSpace(
+        take_workspace(arena, &job.common, rows, True),
+        take(arena, rows * max(net.widest, net.layers[0].stride)),
+        take(arena, rows * net.widest))
+
+
+cdef inline bint needs_transposes(const Jacobian* job) noexcept nogil:
+    return not job.forwards and job.common.batch_rows > FEW_ROWS
+
+
+cdef inline size_t plan_jacobian(Jacobian* job) noexcept nogil:
+    """Return the bytes of scratch that the job needs."""
+    cdef Arena arena = Arena(0, 0)
+    jacobian_space(job, &arena)
+    job.scratch_per_worker = arena.used
+    arena.used *= job.team.size
+    if needs_transposes(job):
+        take(&arena, job.common.net.transposes_size)
+    return arena.used
+
+
+cdef inline void differentiate(void* argument) noexcept nogil:
+    job = <Jacobian*>argument
+    if needs_transposes(job):
+        job.common.transposes = <real*>(job.scratch + job.team.size * job.scratch_per_worker)
+        run(&job.team, transpose_stage, &job.common, job.common.net.depth)
+    run(&job.team, differentiate_block, job, ceil_div(job.common.batch_rows, BLOCK_ROWS))
+
+
+cdef inline void transpose_stage(void* argument, intp stage, int worker) noexcept nogil:
+    common = <Pass*>argument
+    weights = common.net.stages[stage].weights
+    refresh_transpose(common, stage, Span(0, weights.rows), Span(0, weights.columns))
+
+
+cdef inline void differentiate_block(void* argument, intp index, int worker) noexcept nogil:
+    job = <Jacobian*>argument
+    if interrupted(&job.team, worker):
+        return
+    common, net = &job.common, job.common.net
+    cdef intp count = common.batch_rows
+    cdef Span vectors = block_span(common, count, ceil_div(count, BLOCK_ROWS), index)
+    cdef intp top = vectors.start // job.directions, skipped = vectors.start % job.directions
+    cdef intp rows = ceil_div(skipped + vectors.count, job.directions)
+    cdef Arena arena = Arena(job.scratch + worker * job.scratch_per_worker, 0)
+    space = jacobian_space(job, &arena)
+    cdef Block block = Block(common, space.layers, Span(0, rows), top, NULL, 0, 0)
+    read_inputs(&block)
+    if not all_finite(values_of(&block, 0)):
+        job.bad_input = True
+        return
+    forward(&block)
+
+    carried = vectors_at(&block, &space, 0 if job.forwards else net.depth, vectors.count)
+    fill_rows(carried, NULL)
+    for i in range(vectors.count):
+        row(carried, i)[(skipped + i) % job.directions] = 1
+    cdef Product product
+    if job.forwards:
+        for stage in range(net.depth):
+            moved = vectors_at(&block, &space, stage + 1, vectors.count)
+            product = Product(moved, carried, False, net.stages[stage].weights, NULL, False)
+            multiply(&product, band_of(common, stage))
+            through_activation(&block, stage + 1, moved, skipped, job.directions)
+            carried = moved
+        write_columns(job, carried, vectors.start)
+    else:
+        for stage in range(net.depth - 1, -1, -1):
+            through_activation(&block, stage + 1, carried, skipped, job.directions)
+            moved = vectors_at(&block, &space, stage, vectors.count)
+            pull_back(common, stage, carried, Span(0, moved.columns), moved)
+            carried = moved
+        copy_out(carried, job.out + vectors.start * carried.columns)
+
+
+cdef inline Matrix vectors_at(
+    const Block* block, const JacobianSpace* space, intp index, intp count
+) noexcept nogil:
+    layer = &block.common.net.layers[index]
+    data = space.odd if index & 1 else space.even
+    return Matrix(data, count, layer.size, layer.stride)
+
+
+cdef inline void through_activation(
+    const Block* block, intp layer, Matrix vectors, intp direction, intp directions
+) noexcept nogil:
+    """Multiply by an activation's Jacobian. Each row of the block owns `directions` vectors."""
+    cdef bint is_softmax = block.common.net.stages[layer - 1].activation == SOFTMAX
+    values, slopes = values_of(block, layer), slopes_of(block, layer)
+    cdef intp owner = 0
+    for i in range(vectors.rows):
+        if is_softmax:
+            through_softmax(row(values, owner), row(vectors, i), vectors.columns)
+        else:
+            scale_row(row(vectors, i), row(slopes, owner), vectors.columns)
+        direction += 1
+        if direction == directions:
+            owner, direction = owner + 1, 0
+
+
+cdef inline void write_columns(const Jacobian* job, Matrix vectors, intp first) noexcept nogil:
+    cdef intp inputs = job.directions
+    for i in range(vectors.rows):
+        column = job.out + (first + i) // inputs * vectors.columns * inputs + (first + i) % inputs
+        for j in range(vectors.columns):
+            column[j * inputs] = row(vectors, i)[j]

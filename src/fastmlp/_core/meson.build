@@ -1,0 +1,67 @@
+fs = import('fs')
+cc = meson.get_compiler('c')
+libm = cc.find_library('m', required: false)
+
+numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+blas_has_own_integer = run_command(
+  py,
+  '-c',
+  '''import importlib.resources as r
+print("blas_int" in r.files("scipy.linalg").joinpath("cython_blas.pxd").read_text())''',
+  check: true,
+).stdout().strip() == 'True'
+blas_integer = configure_file(
+  input: 'blas_integer.pxd.in',
+  output: 'blas_integer.pxd',
+  configuration: {
+    'DECLARATION': blas_has_own_integer ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int',
+  },
+)
+
+cython_args = [
+  '-I', meson.project_source_root() / 'src',
+  '-I', meson.current_build_dir(),
+  '-X', 'language_level=3,cdivision=True,infer_types=True,auto_pickle=False',
+]
+# Neither math flag changes a result; they let square roots and selects vectorise.
+c_args = [
+  '-I' + numpy_headers.stdout().strip(),
+  '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+  cc.get_supported_arguments(
+    '-fno-math-errno',
+    '-fno-trapping-math',
+    '-ffp-contract=fast',
+    '-Wno-psabi',
+    '-Wno-unused-but-set-variable',  # what is left of a `check` in a release build
+  ),
+]
+
+instruction_sets = {'baseline': get_option('emulate_avx512') ? ['-DEMULATE_AVX512'] : []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {'avx2': ['-march=x86-64-v3'], 'avx512': ['-march=x86-64-v4']}
+endif
+
+modules = {'cpu': ['cpu.pyx', []], 'workers': ['workers.pyx', []]}
+foreach isa, isa_args : instruction_sets
+  foreach dtype, bytes : {'float32': '4', 'float64': '8'}
+    name = f'engine_@isa@_@dtype@'
+    modules += {name: [fs.copyfile('engine.pyx', name + '.pyx'), [isa_args, '-DREAL_BYTES=' + bytes]]}
+  endforeach
+endforeach
+
+foreach name, module : modules
+  py.extension_module(
+    name,
+    module[0],
+    c_args: [c_args, module[1]],
+    cython_args: [cython_args, '--module-name', 'fastmlp._core.' + name],
+    dependencies: libm,
+    subdir: 'fastmlp/_core',
+    install: true,
+  )
+endforeach
+
+py.install_sources(
+  ['__init__.py', 'records.py', 'cpu.pyi', 'engine.pyi', 'workers.pyi'],
+  subdir: 'fastmlp/_core',
+)

@@ -1,0 +1,127 @@
+# A network as the kernels see it: layers of activations with a stage between each two, and the
+# stages' parameters as groups in one block. Gradients and moments are blocks of the same layout.
+#
+#   layer 0 (inputs) → stage 0 → layer 1 → … → stage depth − 1 → layer depth (outputs)
+
+from libc.stdint cimport uint64_t
+
+from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, some_rows, take
+from fastmlp._core.simd cimport real
+from fastmlp._core.source cimport Source
+from fastmlp._core.workers cimport Team
+
+cdef enum:
+    # A block of rows goes through the whole network on one thread, a tile of columns at a time.
+    BLOCK_ROWS = 64
+    TILE_COLUMNS = 128
+    TILE_STRIDE = TILE_COLUMNS + 16
+
+
+cdef struct Layer:
+    intp size
+    intp stride
+    intp offset  # the strides of the layers before it; the inputs come last, as they may be sparse
+
+
+cdef struct Stage:
+    Matrix weights  # inputs × outputs
+    real* bias
+    int activation
+    intp transpose_offset
+
+
+cdef struct Group:
+    Matrix values
+    intp stage
+    bint is_bias
+
+
+cdef struct Network:
+    intp depth
+    Layer* layers
+    Stage* stages
+    intp group_count
+    Group* groups
+    real* parameters
+    intp size  # of the parameter block, with its padding
+    intp transposes_size
+    intp widest  # the largest stride, the inputs' aside
+    bint blas_is_fast
+
+
+cdef struct Pass:
+    # What the blocks of one batch share.
+    const Network* net
+    Source inputs
+    const intp* order  # NULL for the rows as they lie
+    intp batch_rows
+    bint raw_output  # leave out the last activation, which the loss includes
+    double dropout
+    uint64_t noise
+    real* transposes  # of the weights, for the backward pass; NULL if the rows are few
+
+
+cdef struct Workspace:
+    intp rows
+    real* values
+    # Each layer's slopes, which the backward pass turns into the gradient before its activation.
+    # NULL in prediction, where two buffers of values take turns.
+    real* slopes
+
+
+cdef struct Block:
+    const Pass* common
+    Workspace space
+    Span rows  # within the workspace
+    intp position  # of the first row in the order
+    Team* team  # not NULL if this is the only block, and the threads share out its columns
+    intp stage
+    intp parts
+
+
+cdef inline Workspace take_workspace(
+    Arena* arena, const Pass* common, intp rows, bint with_slopes
+) noexcept nogil:
+    net = common.net
+    rows = (rows + 3) & -4  # so that every layer starts on a cache line
+    cdef intp width = net.layers[0].offset if with_slopes else 2 * net.widest
+    if not common.inputs.row_starts:
+        width += net.layers[0].stride
+    values = take(arena, rows * width)
+    cdef real* slopes = take(arena, rows * width) if with_slopes else NULL
+    return Workspace(rows, values, slopes)
+
+
+cdef inline Matrix layer_in(const Block* block, real* buffer, intp index) noexcept nogil:
+    net = block.common.net
+    layer = &net.layers[index]
+    cdef intp offset = layer.offset
+    if not block.space.slopes:
+        offset = (index & 1 if index else 2) * net.widest
+    whole = Matrix(buffer + block.space.rows * offset, block.space.rows, layer.size, layer.stride)
+    return some_rows(whole, block.rows)
+
+
+cdef inline Matrix values_of(const Block* block, intp layer) noexcept nogil:
+    return layer_in(block, block.space.values, layer)
+
+
+cdef inline Matrix slopes_of(const Block* block, intp layer) noexcept nogil:
+    return layer_in(block, block.space.slopes, layer)
+
+
+cdef inline Matrix transpose_of(const Pass* common, intp stage) noexcept nogil:
+    net = common.net
+    return Matrix(
+        common.transposes + net.stages[stage].transpose_offset,
+        net.layers[stage + 1].size, net.layers[stage].size, net.layers[stage].stride)
+
+
+cdef inline Matrix same_place(const Network* net, Matrix parameters, real* block) noexcept nogil:
+    """The part of a block of gradients or moments that belongs to some parameters."""
+    parameters.data = block + (parameters.data - net.parameters)
+    return parameters
+
+
+cdef inline bint reads_sparse(const Pass* common, intp stage) noexcept nogil:
+    return stage == 0 and common.inputs.row_starts != NULL

@@ -1,0 +1,178 @@
+# The number type and the vector type of this build, from compiler vector extensions.
+#
+# Cython is told that `vec` and `bits` are scalars, so it passes their operators through to C.
+# Comparisons would become integers that way, hence the functions. A literal may meet a `vec`
+# only if `real` holds it exactly; any other goes through `splat`. Loops over vectors are written
+# `for j from … by LANES`, because `range` becomes a C loop only if its step is a literal.
+
+cdef extern from *:
+    """
+    #include <stdint.h>
+    #include <string.h>
+
+    #if REAL_BYTES == 4
+    typedef float real;
+    typedef uint32_t lane_bits;
+    #define TYPED(name) name##_ps
+    #else
+    typedef double real;
+    typedef uint64_t lane_bits;
+    #define TYPED(name) name##_pd
+    #endif
+
+    #if defined(EMULATE_AVX512)
+    #define VECTOR_BYTES 64
+    #elif defined(__AVX512F__)
+    #define VECTOR_BYTES 64
+    #define X86(name) TYPED(_mm512_##name)
+    #elif defined(__AVX2__)
+    #define VECTOR_BYTES 32
+    #define X86(name) TYPED(_mm256_##name)
+    #elif defined(__SSE2__)
+    #define VECTOR_BYTES 16
+    #define X86(name) TYPED(_mm_##name)
+    #else
+    #define VECTOR_BYTES 16
+    #endif
+
+    #ifdef X86
+    #include <immintrin.h>
+    #endif
+
+    #if VECTOR_BYTES == 64 || defined(__aarch64__)
+    #define REGISTERS 32
+    #else
+    #define REGISTERS 16
+    #endif
+
+    #define SINGLE (REAL_BYTES == 4)
+    #define LANES (VECTOR_BYTES / REAL_BYTES)
+    #define INLINED __attribute__((always_inline))
+    #define PRIMITIVE static inline INLINED
+
+    typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+    typedef lane_bits bits __attribute__((vector_size(VECTOR_BYTES)));
+    typedef real quad __attribute__((vector_size(4 * REAL_BYTES)));
+    typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
+    typedef real loose_quad __attribute__((vector_size(4 * REAL_BYTES), aligned(REAL_BYTES)));
+
+    #define LOAD(at) (*(const loose_vec*)(at))
+    #define STORE(at, x) (*(loose_vec*)(at) = (x))
+    #define LOAD_QUAD(at) (*(const loose_quad*)(at))
+    #define STORE_QUAD(at, x) (*(loose_quad*)(at) = (x))
+    #define LANE(x, i) ((x)[i])
+    #define LESS(a, b) ((bits)((a) < (b)))
+    #define EQUAL(a, b) ((bits)((a) == (b)))
+    #define SPLAT(x) ((real)(x) - (vec){0})
+    #define PREFETCH(at) __builtin_prefetch(at, 0, 2)
+    PRIMITIVE quad zip_quads(quad a, quad b, int i) { return (quad){a[i], b[i], a[i+1], b[i+1]}; }
+    PRIMITIVE quad join_quads(quad a, quad b, int i) { return (quad){a[i], a[i+1], b[i], b[i+1]}; }
+
+    #if defined(__AVX2__) && VECTOR_BYTES == 32
+    PRIMITIVE vec where(bits m, vec a, vec b) { return X86(blendv)(b, a, (vec)m); }
+    #else
+    PRIMITIVE vec where(bits m, vec a, vec b) { return (vec)((m & (bits)a) | (~m & (bits)b)); }
+    #endif
+
+    #ifdef X86
+    #define AT_LEAST(limit, x) X86(max)(limit, x)
+    #define AT_MOST(limit, x) X86(min)(limit, x)
+    #define ROOT(x) X86(sqrt)(x)
+    #else
+    PRIMITIVE vec AT_LEAST(vec limit, vec x) { return where(LESS(x, limit), limit, x); }
+    PRIMITIVE vec AT_MOST(vec limit, vec x) { return where(LESS(limit, x), limit, x); }
+    PRIMITIVE vec ROOT(vec x) {
+        for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrt(x[i]);
+        return x;
+    }
+    #endif
+    """
+    ctypedef double real
+    ctypedef double aligned_real "__attribute__((aligned(64))) real"  # for arrays on the stack
+    ctypedef long double vec
+    ctypedef long double quad
+    ctypedef unsigned long long lane_bits
+    ctypedef unsigned long long bits
+    # The return type of a function that must be inlined so that its arguments become constants.
+    ctypedef void inlined "INLINED void"
+
+    enum:
+        SINGLE
+        LANES
+        VECTOR_BYTES
+        REGISTERS
+
+cdef extern from * nogil:
+    vec load "LOAD"(const real* at)
+    void store "STORE"(real* at, vec x)
+    vec splat "SPLAT"(double x)
+    real lane "LANE"(vec x, int i)
+    lane_bits bits_lane "LANE"(bits x, int i)
+    bits as_bits "(bits)"(vec x)
+    vec as_vec "(vec)"(bits x)
+    bits less "LESS"(vec a, vec b)
+    bits equal "EQUAL"(vec a, vec b)
+    vec where(bits mask, vec chosen, vec otherwise)
+    # Both keep a NaN in x.
+    vec at_least "AT_LEAST"(vec limit, vec x)
+    vec at_most "AT_MOST"(vec limit, vec x)
+    vec root "ROOT"(vec x)
+    void prefetch "PREFETCH"(const void* at)
+
+    quad load_quad "LOAD_QUAD"(const real* at)
+    void store_quad "STORE_QUAD"(real* at, quad x)
+    quad zip_quads(quad a, quad b, int i)
+    quad join_quads(quad a, quad b, int i)
+
+
+cdef inline vec only(bits mask, vec x) noexcept nogil:
+    """x where the mask is set, and zero elsewhere."""
+    return as_vec(mask & as_bits(x))
+
+
+cdef inline vec sign_bit(vec x) noexcept nogil:
+    return only(as_bits(-splat(0)), x)
+
+
+cdef inline vec flip(vec x, vec sign) noexcept nogil:
+    return as_vec(as_bits(x) ^ as_bits(sign))
+
+
+cdef inline vec magnitude(vec x) noexcept nogil:
+    return only(~as_bits(-splat(0)), x)
+
+
+cdef inline vec lane_numbers() noexcept nogil:
+    cdef real numbers[LANES]
+    for i in range(LANES):
+        numbers[i] = i
+    return load(numbers)
+
+
+cdef inline bint any_set(bits mask) noexcept nogil:
+    cdef lane_bits union_ = 0
+    for i in range(LANES):
+        union_ |= bits_lane(mask, i)
+    return union_ != 0
+
+
+cdef inline real total(vec x) noexcept nogil:
+    """The sum of the lanes."""
+    cdef real lanes[LANES]
+    store(lanes, x)
+    return fold(lanes, False)
+
+
+cdef inline real largest(vec x) noexcept nogil:
+    cdef real lanes[LANES]
+    store(lanes, x)
+    return fold(lanes, True)
+
+
+cdef inline real fold(real* lanes, bint maximum) noexcept nogil:
+    # Halving keeps the chain of dependent operations short.
+    for level in range(1, 5):
+        half = LANES >> level
+        for i in range(half):
+            lanes[i] = max(lanes[i], lanes[i + half]) if maximum else lanes[i] + lanes[i + half]
+    return lanes[0]

@@ -1,0 +1,27 @@
+"""Open a model file of any kind."""
+
+import os
+from typing import Any
+
+from fastmlp._state import State
+from fastmlp.network import MLP
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` wrote. No code in the file runs.
+
+    Raises:
+        ValueError: If the file is truncated, altered, foreign or from a newer release.
+    """
+    from fastmlp.io.archive import read
+
+    path = os.fspath(path)
+    try:
+        kind, settings, arrays = read(path)
+        if kind == "MLP":
+            return MLP._around(State.restore(settings, arrays))
+        raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from error
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as error:
+        raise ValueError(f"cannot load {path}: its contents are malformed ({error!r})") from error

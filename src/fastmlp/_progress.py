@@ -1,0 +1,43 @@
+"""A progress bar that costs a short fit nothing."""
+
+import sys
+import time
+from typing import Any
+
+_PATIENCE_SECONDS = 1.0
+
+
+def _is_watched() -> bool:
+    stream = sys.stderr
+    return type(stream).__module__.startswith("ipykernel") or bool(stream and stream.isatty())
+
+
+class Progress:
+    """Shown always (True), never (False), or to a person once the work proves long (None)."""
+
+    def __init__(self, total: int, show: bool | None, unit: str = "epoch") -> None:
+        self.total, self.show, self.unit = total, show, unit
+        self.done = 0
+        self.started = time.monotonic()
+        self.bar: Any = None
+        if show:
+            self._open()
+
+    def _open(self) -> None:
+        from tqdm import tqdm
+
+        self.bar = tqdm(total=self.total, initial=self.done, unit=self.unit, dynamic_ncols=True)
+
+    def advance(self, **figures: float) -> None:
+        if self.show is None and time.monotonic() - self.started > _PATIENCE_SECONDS:
+            self.show = _is_watched()
+            if self.show:
+                self._open()
+        self.done += 1
+        if self.bar is not None:
+            self.bar.set_postfix(figures, refresh=False)
+            self.bar.update()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

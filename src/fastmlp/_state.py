@@ -1,0 +1,196 @@
+"""Everything that a network remembers: its parameters, its optimizer's moments, its randomness."""
+
+import itertools
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastmlp import _engine, _settings, _validation
+from fastmlp._core.records import Array, Rule
+
+if TYPE_CHECKING:
+    from fastmlp._core.engine import Engine
+
+# Update methods whose moments mean the same, so that training can go on from one to another.
+_FAMILIES = {
+    "plain": "sgd",
+    "momentum": "sgd",
+    "nesterov": "sgd",
+    "adam": "adam",
+    "rmsprop": "rmsprop",
+}
+
+
+class Reading:
+    """While open, no other thread trains the network."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+
+    def __enter__(self) -> None:
+        self.engine.begin_reading()
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.end_reading()
+
+
+class Writing(Reading):
+    """While open, no other thread uses the network."""
+
+    def __enter__(self) -> None:
+        self.earlier = self.engine.begin_writing()
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.end_writing(self.earlier)
+
+
+class Views(list[Array]):
+    """Views of parameters. Assigning to an item copies into it, so that no write is lost."""
+
+    def __init__(self, name: str, views: list[Array]) -> None:
+        super().__init__(views)
+        self.name = name
+
+    def __setitem__(self, index: Any, given: Any) -> None:
+        places = range(len(self))[index]
+        places, given = (places, list(given)) if isinstance(places, range) else ([places], [given])
+        if len(given) != len(places):
+            raise ValueError(f"expected {len(places)} arrays of {self.name}, not {len(given)}")
+        checked = [
+            _validation.parameters(f"{self.name}[{i}]", array, self[i].shape, self[i].dtype)
+            for i, array in zip(places, given, strict=True)
+        ]
+        # Copied first, in case they are views of each other, as in a swap.
+        for i, array in zip(places, [array.copy() for array in checked], strict=True):
+            self[i][...] = array
+
+
+class State:
+    """An engine with views of its memory.
+
+    The engine pads its blocks to suit the instruction set. Whatever leaves the process goes through
+    `flatten`, which gives each group row by row: a layer's weights, then its biases.
+    """
+
+    def __init__(self, sizes: Any, activation: Any, output: Any, dtype: Any, seed: int) -> None:
+        self.dtype = _settings.dtype(dtype)
+        self.sizes = _settings.sizes(sizes, self.dtype.itemsize)
+        self.activations = _settings.activations(activation, output, self.sizes)
+        self.build = _engine.build_for(self.dtype)
+        self.engine: Engine = self.build.Engine(
+            self.sizes, self.activations, _engine.blas_is_fast()
+        )
+        self.groups = self.views(self.engine.parameters)
+        self.size = sum(group.size for group in self.groups)
+        self.seed = self.engine.random_state = seed
+        self.family: str | None = None
+        self.moments = self.new_block(0)
+
+    def reading(self) -> Reading:
+        return Reading(self.engine)
+
+    def writing(self) -> Writing:
+        return Writing(self.engine)
+
+    def new_block(self, copies: int = 1) -> Array:
+        """Zeros laid out like the parameters."""
+        block: Array = self.build.aligned_zeros(copies * len(self.engine.parameters))
+        return block
+
+    def views(self, block: Array) -> list[Array]:
+        """The groups within a block, without their padding."""
+        groups = [
+            block[start : start + rows * stride].reshape(rows, stride)[:, :columns]
+            for start, rows, columns, stride in self.engine.layout
+        ]
+        groups[1::2] = [bias[0] for bias in groups[1::2]]
+        return groups
+
+    def flatten(self, block: Array) -> Array:
+        flat = np.empty(self.size, self.dtype)
+        for group, part in self._pair_up(block, flat):
+            part[...] = group
+        return flat
+
+    def fill(self, block: Array, flat: Array) -> None:
+        for group, part in self._pair_up(block, flat):
+            group[...] = part
+
+    def _pair_up(self, block: Array, flat: Array) -> list[tuple[Array, Array]]:
+        groups = self.groups if block is self.engine.parameters else self.views(block)
+        stops = itertools.accumulate(group.size for group in groups)
+        return [
+            (group, flat[stop - group.size : stop].reshape(group.shape))
+            for group, stop in zip(groups, stops, strict=True)
+        ]
+
+    def moments_for(self, rule: Rule) -> Array:
+        """The moments so far, or fresh ones if they were another kind of optimizer's."""
+        family = _FAMILIES[rule.method]
+        if family != self.family:
+            self.moments, self.family, self.engine.steps = self.new_block(2), family, 0
+        return self.moments
+
+    def forget_moments(self) -> None:
+        self.moments, self.family, self.engine.steps = self.new_block(0), None, 0
+
+    def export(self, training_state: bool) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Settings that JSON can hold, and contiguous arrays; see docs/format.md."""
+        settings: dict[str, Any] = {"activations": list(self.activations)}
+        with self.reading():
+            arrays = {name: group.copy() for name, group in self._named_groups()}
+            if training_state:
+                settings["training"] = {
+                    "seed": self.seed,
+                    "random_state": self.engine.random_state,
+                    "optimizer": self.family,
+                    "steps": self.engine.steps,
+                }
+                arrays |= {name: self.flatten(block) for name, block in self._named_moments()}
+        return settings, arrays
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The inverse of `export`. The arrays alone decide how much memory is taken."""
+        *hidden, output = settings["activations"]
+        weights = [arrays[f"weights.{index}"] for index in range(len(hidden) + 1)]
+        state = cls(sizes_of(weights), hidden, output, weights[0].dtype, seed=0)
+        for name, group in state._named_groups():
+            group[...] = _validation.shaped(name, arrays[name], group.shape)
+        if training := settings.get("training"):
+            state.seed = _settings.count("seed", training["seed"], 0)
+            state.engine.random_state = training["random_state"]
+            state.engine.steps = _settings.count("steps", training["steps"], 0)
+            if training["optimizer"] is not None:
+                state.family = _settings.choice(
+                    "optimizer", training["optimizer"], _FAMILIES.values()
+                )
+                state.moments = state.new_block(2)
+        for name, block in state._named_moments():
+            state.fill(block, _validation.shaped(name, arrays[name], (state.size,)))
+        return state
+
+    def _named_groups(self) -> list[tuple[str, Array]]:
+        return [
+            (f"{'biases' if index % 2 else 'weights'}.{index // 2}", group)
+            for index, group in enumerate(self.groups)
+        ]
+
+    def _named_moments(self) -> list[tuple[str, Array]]:
+        names = {None: [], "sgd": ["moments.first"]}.get(
+            self.family, ["moments.first", "moments.second"]
+        )
+        return list(zip(names, self.moments.reshape(2, -1), strict=False))
+
+
+def sizes_of(weights: list[Array]) -> list[int]:
+    """The layer sizes of a chain of weight matrices."""
+    if not weights or any(matrix.ndim != 2 for matrix in weights):
+        raise ValueError("weights must be a list of matrices, each of shape (inputs, outputs)")
+    for index, (before, after) in enumerate(itertools.pairwise(weights)):
+        if before.shape[1] != len(after):
+            raise ValueError(
+                f"weights[{index}] has {before.shape[1]} outputs, but weights[{index + 1}] has "
+                f"{len(after)} inputs; each has shape (inputs, outputs)"
+            )
+    return [len(weights[0]), *(matrix.shape[1] for matrix in weights)]

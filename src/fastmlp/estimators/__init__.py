@@ -1,0 +1,1 @@
+"""scikit-learn estimators on the engine. Each module loads on first use."""

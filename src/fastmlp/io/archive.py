@@ -1,0 +1,70 @@
+"""The model file: safetensors with a JSON description and a checksum. See docs/format.md."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fastmlp._core.records import Array
+from fastmlp.io._atomic import replacing
+
+FORMAT_VERSION = 1
+
+
+class Archive(NamedTuple):
+    kind: str
+    settings: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def _checksum(description: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def write(
+    path: str | os.PathLike[str], kind: str, settings: dict[str, Any], arrays: dict[str, Array]
+) -> None:
+    # safetensors stores a strided array wrongly without a word.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    description = json.dumps({"kind": kind, **settings})
+    metadata = {
+        "fastmlp_version": str(FORMAT_VERSION),
+        "model": description,
+        "sha256": _checksum(description, arrays),
+    }
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: str | os.PathLike[str]) -> Archive:
+    """Read and verify a file. The ValueError for a bad one completes "cannot load the file: "."""
+    # Python's own errors name a missing file or a folder more clearly than safetensors does.
+    Path(path).open("rb").close()
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get("fastmlp_version")
+            if version is None:
+                raise ValueError("it is a safetensors file, but not a fastmlp model")
+            if version != str(FORMAT_VERSION):
+                raise ValueError(
+                    f"it has format version {version!r:.20}, and this release reads version "
+                    f"{FORMAT_VERSION}; upgrade fastmlp to open newer files"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"it is truncated, damaged or not a safetensors file ({error})") from error
+    description = metadata.get("model", "")
+    if metadata.get("sha256") != _checksum(description, arrays):
+        raise ValueError("its checksum does not match, so it is damaged or has been altered")
+    settings = json.loads(description)
+    return Archive(settings.pop("kind"), settings, arrays)

@@ -1,0 +1,403 @@
+"""The multilayer perceptron."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastmlp import _activations, _data, _settings, _validation, losses, training
+from fastmlp._core.records import Array, Data, Objective
+from fastmlp._data import ClassWeight
+from fastmlp._monitor import Metric, Monitor, Validator
+from fastmlp._state import State, Views, sizes_of
+from fastmlp.history import History
+from fastmlp.losses import Loss
+from fastmlp.optimizers import LBFGS, Adam, Optimizer
+
+Seed = int | np.random.Generator | None
+Callback = Callable[["MLP", History], object]
+
+_DEFAULT_OPTIMIZER = Adam()
+
+
+class LayerTrace(NamedTuple):
+    """One layer's values before and after its activation."""
+
+    A: Array
+    Z: Array
+
+
+class MLP:
+    """A stack of layers Z' = h(Z·W + b), which does exactly the maths that it is told.
+
+    Args:
+        sizes: The number of inputs, of units in each hidden layer, and of outputs.
+        activation: One name, or one for each hidden layer: identity, relu, leaky_relu, elu, selu,
+            gelu, silu, mish, softplus, sigmoid, tanh, sin or exp.
+        output: The last layer's activation: any of those, or softmax. It sets the default loss.
+        dtype: float32 or float64, for the parameters and all arithmetic.
+        seed: Fixes the initial weights, the shuffling and the dropout.
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        activation: str | Iterable[str] = "relu",
+        output: str = "identity",
+        dtype: DTypeLike = "float32",
+        seed: Seed = None,
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        self._adopt(State(sizes, activation, output, dtype, _draw_seed(rng)))
+        for index, weights in enumerate(self.weights, start=1):
+            is_output = index == len(self.sizes) - 1
+            _activations.initialize(weights, self._state.activations[index - 1], is_output, rng)
+
+    def _adopt(self, state: State) -> Self:
+        self._state = state
+        self._predict = state.engine.predict  # one attribute lookup less for every row
+        return self
+
+    @classmethod
+    def _around(cls, state: State) -> Self:
+        return cls.__new__(cls)._adopt(state)
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Iterable[ArrayLike],
+        biases: Iterable[ArrayLike],
+        activation: str | Iterable[str] = "relu",
+        output: str = "identity",
+        dtype: DTypeLike | None = None,
+        seed: Seed = None,
+    ) -> Self:
+        """A network with copies of these parameters; each matrix has shape (inputs, outputs).
+
+        `dtype` defaults to that of the weights.
+        """
+        matrices = [_validation.as_numbers(f"weights[{i}]", W) for i, W in enumerate(weights)]
+        if dtype is None:
+            dtype = _validation.natural_dtype(*matrices)
+        seed = _draw_seed(np.random.default_rng(seed))
+        net = cls._around(State(sizes_of(matrices), activation, output, dtype, seed))
+        net.weights[:] = matrices
+        net.biases[:] = biases
+        return net
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._state.sizes
+
+    @property
+    def activations(self) -> tuple[str, ...]:
+        """The activation of each hidden layer."""
+        return self._state.activations[:-1]
+
+    @property
+    def output(self) -> str:
+        return self._state.activations[-1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._state.dtype
+
+    @property
+    def weights(self) -> list[Array]:
+        """Live views of shape (inputs, outputs): a write takes effect, and training changes them."""
+        return Views("weights", self._state.groups[::2])
+
+    @property
+    def biases(self) -> list[Array]:
+        """Live views, like `weights`."""
+        return Views("biases", self._state.groups[1::2])
+
+    @property
+    def n_parameters(self) -> int:
+        return self._state.size
+
+    def get_parameters(self) -> Array:
+        """A copy of all parameters as one vector: each layer's weights by rows, then its biases."""
+        with self._state.reading():
+            return self._state.flatten(self._state.engine.parameters)
+
+    def set_parameters(self, flat: ArrayLike) -> None:
+        """The inverse of `get_parameters`."""
+        state = self._state
+        flat = _validation.parameters("the parameter vector", flat, (state.size,), state.dtype)
+        with state.writing():
+            state.fill(state.engine.parameters, flat)
+
+    def predict(self, X: Any, out: Array | None = None, threads: int | None = None) -> Array:
+        """The outputs after their activation: (n, p) → (n, q), or (p,) → (q,) for one row.
+
+        Args:
+            X: Anything array-like of a real dtype, or a SciPy sparse matrix.
+            out: A C-contiguous array of the network's dtype to fill and return.
+            threads: At most so many. By default all usable cores, when that pays.
+        """
+        outputs = self._predict(X, out, threads)
+        if outputs is not None:
+            return outputs
+        X = _validation.inputs(X, self.sizes[0], self.dtype)
+        if out is not None:
+            _validation.output(out, (*X.shape[:-1], self.sizes[-1]), self.dtype, X)
+        outputs = self._predict(X, out, _settings.threads(threads))
+        if outputs is None:
+            _validation.refuse_nonfinite(X, self.dtype)
+        return outputs
+
+    __call__ = predict
+
+    def jacobian(self, X: Any, threads: int | None = None) -> Array:
+        """The derivatives of the outputs by the inputs: (n, p) → (n, q, p), or (p,) → (q, p)."""
+        jacobian = self._state.engine.jacobian(X, threads)
+        if jacobian is not None:
+            return jacobian
+        X = _validation.inputs(_validation.as_numbers("X", X), self.sizes[0], self.dtype)
+        jacobian = self._state.engine.jacobian(X, _settings.threads(threads))
+        if jacobian is None:
+            _validation.refuse_nonfinite(X, self.dtype)
+        return jacobian
+
+    def trace(self, X: Any) -> list[LayerTrace]:
+        """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction."""
+        state, layers = self._state, []
+        with state.reading():
+            for W, b, name in zip(self.weights, self.biases, state.activations, strict=True):
+                A = MLP.from_weights([W], [b]).predict(X)
+                X = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
+                layers.append(LayerTrace(A, X))
+        return layers
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        epochs: int = 100,
+        batch_size: int = 64,
+        optimizer: Optimizer | LBFGS | None = None,
+        loss: Loss | str | None = None,
+        sample_weight: ArrayLike | None = None,
+        class_weight: ClassWeight | None = None,
+        dropout: float = 0.0,
+        shuffle: bool = True,
+        validation: float | tuple[Any, ...] | None = None,
+        patience: int | None = None,
+        metric: str | Metric = "loss",
+        callbacks: Callback | Sequence[Callback] | None = None,
+        progress: bool | None = None,
+        threads: int | None = None,
+    ) -> History:
+        """Train, going on from the present weights and optimizer state.
+
+        Args:
+            X: Inputs of shape (n, p), dense or sparse.
+            y: Targets of shape (n, q) or (n,); for softmax, class indices or probabilities.
+            epochs: Passes over the data, or iterations of `LBFGS`.
+            batch_size: Rows for each update.
+            optimizer: `Adam()` by default. A different kind than last time starts fresh moments.
+            loss: A name or a `Loss`. By default the one that suits the output activation.
+            sample_weight: One for each row; the loss is Σ w·loss / Σ w.
+            class_weight: "balanced", or a weight for each class as a list or a dict.
+            dropout: The share of hidden units that each training row goes without.
+            shuffle: Whether each epoch takes the rows in a new random order.
+            validation: `(X, y)`, `(X, y, sample_weight)`, or a share of the rows to hold out.
+                The network ends with the weights of its best epoch.
+            patience: Stop after so many epochs without a new best.
+            metric: What "best" means: "loss", "accuracy", "mae", "mse", or a function of
+                `(y, predictions)` for which lower is better.
+            callbacks: Called with `(network, history)` after each epoch; True stops the run.
+            progress: Whether to show a bar. By default only for long fits that a person watches.
+            threads: As for `predict`. The result does not depend on it.
+
+        Raises:
+            ValueError: For bad input, before anything changes; or if training diverges.
+        """
+        state, threads = self._state, _settings.threads(threads)
+        epochs = _settings.count("epochs", epochs, 0)
+        batch_size = _settings.count("batch_size", batch_size)
+        dropout = _settings.number("dropout", dropout, below=1)
+        optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
+        if not isinstance(optimizer, Optimizer | LBFGS):
+            raise TypeError(f"optimizer must be an object such as Adam(), not {optimizer!r}")
+        if isinstance(optimizer, LBFGS) and dropout:
+            raise ValueError("LBFGS needs the same loss at every evaluation, so no dropout")
+        if validation is None and (patience is not None or metric != "loss"):
+            raise ValueError("patience and metric need validation data, such as validation=0.1")
+        calls = [callbacks] if callable(callbacks) else callbacks or []
+        calls = [partial(callback, self) for callback in calls]
+
+        loss = losses.resolve(loss, self.output)
+        objective = loss.objective(self.sizes[-1])
+        data = _data.prepare(state, loss, X, y, sample_weight, threads)
+        data, held_out = _data.split(state, loss, data, class_weight, validation, threads)
+        validator = held_out and Validator(state, held_out, objective, metric, patience, threads)
+        objective = _data.weighted_mean(objective, data)
+
+        with state.writing(), Monitor(epochs, validator, calls, progress) as monitor:
+            if not isinstance(optimizer, LBFGS):
+                trainer = training.Trainer(
+                    state, objective, optimizer.rule, batch_size, shuffle, dropout, threads
+                )
+                trainer.run(data, epochs, optimizer.lr, monitor.end_epoch)
+            elif epochs:
+                options = {"maxiter": epochs, "maxfun": sys.maxsize, "ftol": 0}
+                options |= {"maxcor": optimizer.memory, "gtol": optimizer.tolerance}
+                decay = optimizer.weight_decay
+                training.run_lbfgs(
+                    state, data, objective, decay, options, monitor.end_epoch, threads
+                )
+        return monitor.history
+
+    def step(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        optimizer: Optimizer | None = None,
+        loss: Loss | str | None = None,
+        sample_weight: ArrayLike | None = None,
+        class_weight: ClassWeight | None = None,
+        dropout: float = 0.0,
+        threads: int | None = None,
+    ) -> float:
+        """Make one update on one batch or row, and return the loss before it.
+
+        The arguments are those of `fit`, but weights count as they are: the loss is the mean of
+        w·loss, so that the weight of a single row matters.
+        """
+        state, threads = self._state, _settings.threads(threads)
+        optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"step needs a mini-batch optimizer such as Adam(), not {optimizer!r}")
+        if callable(optimizer.lr):
+            raise ValueError("step has no progress to give a schedule; pass lr=schedule(progress)")
+        dropout = _settings.number("dropout", dropout, below=1)
+        data, objective = self._batch(X, y, loss, sample_weight, class_weight, threads)
+        with state.writing():
+            return training.take_step(
+                state, data, objective, optimizer.rule, optimizer.lr, dropout, threads
+            )
+
+    def loss_and_gradients(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        loss: Loss | str | None = None,
+        sample_weight: ArrayLike | None = None,
+        class_weight: ClassWeight | None = None,
+        threads: int | None = None,
+    ) -> tuple[float, list[Array], list[Array]]:
+        """`(loss, weight_gradients, bias_gradients)`, for the loss that `fit` minimises."""
+        threads = _settings.threads(threads)
+        data, objective = self._batch(X, y, loss, sample_weight, class_weight, threads)
+        return self._differentiate(data, _data.weighted_mean(objective, data), None, threads)
+
+    def backward(
+        self, X: Any, output_gradient: ArrayLike, threads: int | None = None
+    ) -> tuple[Array, list[Array], list[Array]]:
+        """`(input_gradient, weight_gradients, bias_gradients)`, for a loss of your own.
+
+        `output_gradient` is that loss's derivative by `predict(X)`. Nothing is averaged.
+        """
+        state, threads = self._state, _settings.threads(threads)
+        X = _validation.as_numbers("X", X)
+        rows = _validation.finite_rows(X, self.sizes[0], self.dtype, threads)
+        given = _validation.targets(
+            "output_gradient", output_gradient, rows.shape[0], self.sizes[-1:]
+        )
+        data = Data(rows, _validation.finite("output_gradient", given, state.dtype, threads))
+        input_gradient = np.empty(X.shape, self.dtype)
+        objective = Objective("given", scale=data.size)
+        _, weights, biases = self._differentiate(data, objective, input_gradient, threads)
+        return input_gradient, weights, biases
+
+    def _batch(
+        self,
+        X: Any,
+        y: ArrayLike,
+        loss: Loss | str | None,
+        sample_weight: ArrayLike | None,
+        class_weight: ClassWeight | None,
+        threads: int | None,
+    ) -> tuple[Data, Objective]:
+        state = self._state
+        loss = losses.resolve(loss, state.activations[-1])
+        objective = loss.objective(state.sizes[-1])
+        data = _data.prepare(state, loss, X, y, sample_weight, threads)
+        if class_weight is not None:
+            data, _ = _data.split(state, loss, data, class_weight, None, threads)
+        return data, objective
+
+    def _differentiate(
+        self, data: Data, objective: Objective, input_gradient: Array | None, threads: int | None
+    ) -> tuple[float, list[Array], list[Array]]:
+        state, block = self._state, self._state.new_block()
+        loss = data.size and state.engine.measure(data, objective, block, input_gradient, threads)
+        gradients = [np.ascontiguousarray(group) for group in state.views(block)]
+        return loss, gradients[::2], gradients[1::2]
+
+    # The io modules build on this one, so these methods import them on use.
+
+    def save(self, path: str | os.PathLike[str], *, training_state: bool = True) -> None:
+        """Write a safetensors file for `fastmlp.load`, replacing any old one only once it is whole.
+
+        With `training_state`, the optimizer's moments and the random state go along, so that
+        training resumes exactly. Without, the file is a third the size after Adam.
+        """
+        from fastmlp.io.archive import write
+
+        write(path, "MLP", *self._state.export(training_state))
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model that maps (n, p) to (n, q)."""
+        from fastmlp.io.onnx import to_onnx
+
+        to_onnx(self, path)
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Sequential` with a copy of the parameters."""
+        from fastmlp.io.torch import to_torch
+
+        return to_torch(self)
+
+    @staticmethod
+    def from_torch(module: Any) -> "MLP":
+        """A copy of a `torch.nn.Sequential` of linear layers and activations."""
+        from fastmlp.io.torch import from_torch
+
+        return from_torch(module)
+
+    @staticmethod
+    def from_sklearn(estimator: Any) -> "MLP":
+        """A copy of the network inside a fitted scikit-learn `MLPClassifier` or `MLPRegressor`."""
+        from fastmlp.io.sklearn import from_sklearn
+
+        return from_sklearn(estimator)
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "_predict"}
+        return others | {"_state": self._state.export(training_state=True)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._adopt(State.restore(*attributes["_state"]))
+
+    def __repr__(self) -> str:
+        names = set(self.activations)
+        hidden = list(self.activations) if len(names) > 1 else next(iter(names), "relu")
+        return (
+            f"{type(self).__name__}({list(self.sizes)}, activation={hidden!r}, "
+            f"output={self.output!r}, dtype={self.dtype.name!r})"
+        )
+
+
+def _draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))

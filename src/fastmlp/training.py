@@ -1,0 +1,148 @@
+"""The training loops behind every level of the interface: mini-batch epochs, and L-BFGS.
+
+The caller holds `state.writing()`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastmlp._core.records import Array, Data, Objective, Rule
+from fastmlp._state import State
+from fastmlp.schedules import Schedule
+
+EndEpoch = Callable[[float], bool]
+"""Given an epoch's loss, says whether to stop."""
+
+
+class DivergenceError(ValueError):
+    """The loss or the weights overflowed."""
+
+    def __str__(self) -> str:
+        return (
+            "training diverged: the loss or the weights overflowed. Lower the learning rate, or "
+            "scale the inputs and targets. The network keeps its last finite weights."
+        )
+
+
+@dataclass
+class Trainer:
+    """Runs epochs of mini-batches."""
+
+    state: State
+    objective: Objective
+    rule: Rule
+    batch_size: int
+    shuffle: bool = False
+    dropout: float = 0.0
+    threads: int | None = None
+    group_scales: Array | None = None
+    """Factors on the rate and the weight decay of each group: float64 of shape (groups, 2)."""
+    _checkpoint: Array | None = field(default=None, init=False)
+
+    def run(self, data: Data, epochs: int, lr: float | Schedule, end_epoch: EndEpoch) -> None:
+        steps = -(-data.size // self.batch_size)
+        for epoch in range(epochs):
+            rates = _rates(lr, epoch * steps, steps, epochs * steps) if callable(lr) else lr
+            if end_epoch(self.run_epoch(data, rates)):
+                return
+
+    def run_epoch(self, data: Data, rates: float | Array) -> float:
+        """Return the epoch's loss. After divergence, go back to weights whose loss was finite."""
+        state, engine = self.state, self.state.engine
+        moments = state.moments_for(self.rule)
+        before, steps = engine.parameters.copy(), engine.steps
+        shuffled = np.empty(data.size, np.intp) if self.shuffle else None
+        loss = engine.train(
+            data, self.objective, self.rule, moments, rates, self.group_scales,
+            min(self.batch_size, data.size), shuffled, self.dropout, self.threads,
+        )  # fmt: skip
+        if engine.steps > steps:  # so the first batch's loss was finite
+            self._checkpoint = before
+        if math.isnan(loss):
+            if self._checkpoint is not None:
+                engine.parameters[:] = self._checkpoint
+                state.forget_moments()
+            raise DivergenceError
+        return loss
+
+
+def _rates(schedule: Schedule, first: int, count: int, total: int) -> Array:
+    rates = np.fromiter((schedule(step / total) for step in range(first, first + count)), float)
+    wrong = ~np.isfinite(rates) | (rates < 0)
+    if wrong.any():
+        step = wrong.argmax()
+        raise ValueError(
+            f"the schedule gave the rate {rates[step]} at progress {(first + step) / total:g}; "
+            "it must be finite and at least 0"
+        )
+    return rates
+
+
+def take_step(
+    state: State,
+    data: Data,
+    objective: Objective,
+    rule: Rule,
+    rate: float,
+    dropout: float,
+    threads: int | None,
+) -> float:
+    """One update on all of `data`. It needs no checkpoint: the engine stores no overflowed value."""
+    engine, moments = state.engine, state.moments_for(rule)
+    steps = engine.steps
+    loss = engine.train(
+        data, objective, rule, moments, rate, None, data.size, None, dropout, threads
+    )
+    if math.isnan(loss):
+        if engine.steps > steps:
+            state.forget_moments()
+        raise DivergenceError
+    return loss
+
+
+def run_lbfgs(
+    state: State,
+    data: Data,
+    objective: Objective,
+    decay: float | Array,
+    options: dict[str, Any],
+    end_epoch: EndEpoch,
+    threads: int | None,
+) -> Any:
+    """Minimise the loss plus ½ Σ decay · w² with SciPy, given its options; return its result."""
+    from scipy.optimize import minimize
+
+    engine, gradient = state.engine, state.new_block()
+    accepted = state.flatten(engine.parameters).astype(np.float64)
+
+    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
+        with np.errstate(over="ignore"):
+            state.fill(engine.parameters, flat)
+        loss = engine.measure(data, objective, gradient, None, threads)
+        pull = decay * flat
+        slope = state.flatten(gradient) + pull
+        if not (math.isfinite(loss) and np.isfinite(slope).all()):
+            raise DivergenceError
+        return loss + float((pull * flat).sum()) / 2, slope
+
+    def end_iteration(intermediate_result: Any) -> None:
+        accepted[:] = intermediate_result.x
+        state.fill(engine.parameters, accepted)
+        if end_epoch(float(intermediate_result.fun)):
+            raise StopIteration
+
+    try:
+        return minimize(
+            loss_and_gradient,
+            accepted.copy(),
+            jac=True,
+            method="L-BFGS-B",
+            callback=end_iteration,
+            options=options,
+        )
+    finally:
+        state.fill(engine.parameters, accepted)  # not a trial point of the line search

@@ -1,0 +1,83 @@
+"""What several test files share."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import fastmlp as fm
+
+ACTIVATIONS = [
+    "identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu",
+    "gelu", "silu", "mish", "softplus", "sin", "exp",
+]  # fmt: skip
+
+
+def network(sizes, activation="tanh", output="identity", dtype="float64", seed=0):
+    """A network whose biases are not zero, so that mistakes with them show."""
+    net = fm.MLP(sizes, activation, output, dtype, seed)
+    rng = np.random.default_rng(seed)
+    net.biases[:] = [rng.normal(0, 0.2, bias.shape) for bias in net.biases]
+    return net
+
+
+def for_reference(net):
+    """The reference's first three arguments, in float64."""
+    return (
+        [W.astype(np.float64) for W in net.weights],
+        [b.astype(np.float64) for b in net.biases],
+        [*net.activations, net.output],
+    )
+
+
+def examples(net, rows, seed=1):
+    """Inputs, and targets that suit the default loss."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, net.sizes[0])).astype(net.dtype)
+    shape = (rows, net.sizes[-1])
+    match net.output:
+        case "softmax":
+            return X, rng.integers(shape[1], size=rows)
+        case "sigmoid":
+            return X, rng.integers(2, size=shape)
+        case "exp":
+            return X, rng.poisson(2, size=shape)
+    return X, rng.normal(size=shape).astype(net.dtype)
+
+
+def default_loss(net):
+    names = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
+    return names.get(net.output, "mse")
+
+
+def assert_close(actual, expected, dtype):
+    """Arrays, or nested lists of them, agree to rounding, relative to each one's largest entry."""
+    if isinstance(expected, list | tuple):
+        for part, expected_part in zip(actual, expected, strict=True):
+            assert_close(part, expected_part, dtype)
+        return
+    assert np.shape(actual) == np.shape(expected)
+    tolerance = 3e-5 if np.dtype(dtype) == np.float32 else 1e-12
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def finite_differences(function, point, step=1e-6):
+    """The derivative by each entry of a vector, along the last axis."""
+    shifts = step * np.eye(len(point))
+    slopes = [(function(point + shift) - function(point - shift)) / (2 * step) for shift in shifts]
+    return np.stack(slopes, axis=-1)
+
+
+def flat(weights, biases):
+    return np.concatenate(
+        [part.ravel() for pair in zip(weights, biases, strict=True) for part in pair]
+    )
+
+
+def run_python(code, *arguments, **options):
+    """Run a script in a fresh interpreter, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
