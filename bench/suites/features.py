@@ -9,7 +9,7 @@ from bench.harness import OURS, Case, Harness, line_up
 from bench.problems import ACTIVATIONS, LOSSES, WORKLOADS, Problem, SparseProblem
 from bench.report import Ratio, Row, Seconds, Table, at_most
 
-ROUNDS = 5
+ROUNDS = 4
 PLAIN = WORKLOADS["deep"].with_short_epoch()
 TINY = WORKLOADS["tiny"]
 SPARSE = SparseProblem((20_000, 128, 10), "relu", "cross_entropy", batch_size=200, rows=4_000)
