@@ -11,6 +11,7 @@ import pytest
 import fastmlp as fm
 from fastmlp import _data, _progress
 from fastmlp._core.records import Data
+from fastmlp._state import group_views
 from support import ACTIVATIONS, assert_close, examples, flat, network
 
 
@@ -219,7 +220,7 @@ def test_moments_of_dead_units_reach_zero_not_a_subnormal():
     net.fit(X, y, epochs=2500, optimizer=optimizer)
     moments = np.abs(net._state.moments)
     assert not ((moments > 0) & (moments < np.finfo(np.float32).tiny)).any()
-    assert not net._state.views(moments)[0].any()
+    assert not group_views(net._state.engine, moments)[0].any()
 
 
 def overfit(**options):

@@ -9,5 +9,5 @@ def require(module_name: str, extra: str) -> Any:
     try:
         return importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        message = f"this needs {module_name}; install it with: pip install 'fastmlp[{extra}]'"
+        message = f"this needs {error.name}; install it with: pip install 'fastmlp[{extra}]'"
         raise ModuleNotFoundError(message, name=error.name) from error

@@ -29,7 +29,7 @@ def number(name: str, value: Any, least: float = 0.0, below: float = math.inf) -
         isinstance(value, bool) or not isinstance(value, numbers.Real)
     ):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not least <= value < below:
+    if not least <= float(value) < below:
         ceiling = "finite" if below == math.inf else f"below {below:g}"
         raise ValueError(f"{name} must be at least {least:g} and {ceiling}, not {value}")
     return float(value)
@@ -52,10 +52,10 @@ def threads(value: Any) -> int | None:
 
 
 def dtype(value: Any) -> np.dtype[Any]:
-    found = np.dtype(value)
+    found: np.dtype[Any] = np.dtype(value)
     if value is None or found.char not in "fd":
         raise ValueError(f"dtype must be float32 or float64, not {value!r}")
-    return np.dtype(found.char)
+    return np.dtype(np.float32 if found.char == "f" else np.float64)
 
 
 def sizes(given: Any, item_size: int) -> tuple[int, ...]:

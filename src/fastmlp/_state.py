@@ -80,31 +80,17 @@ class State:
         self.engine: Engine = self.build.Engine(
             self.sizes, self.activations, _engine.blas_is_fast()
         )
-        self.groups = self.views(self.engine.parameters)
+        self.groups = group_views(self.engine, self.engine.parameters)
         self.size = sum(group.size for group in self.groups)
         self.seed = self.engine.random_state = seed
         self.family: str | None = None
-        self.moments = self.new_block(0)
+        self.moments = self.engine.new_block(0)
 
     def reading(self) -> Reading:
         return Reading(self.engine)
 
     def writing(self) -> Writing:
         return Writing(self.engine)
-
-    def new_block(self, copies: int = 1) -> Array:
-        """Zeros laid out like the parameters."""
-        block: Array = self.build.aligned_zeros(copies * len(self.engine.parameters))
-        return block
-
-    def views(self, block: Array) -> list[Array]:
-        """The groups within a block, without their padding."""
-        groups = [
-            block[start : start + rows * stride].reshape(rows, stride)[:, :columns]
-            for start, rows, columns, stride in self.engine.layout
-        ]
-        groups[1::2] = [bias[0] for bias in groups[1::2]]
-        return groups
 
     def flatten(self, block: Array) -> Array:
         flat = np.empty(self.size, self.dtype)
@@ -117,7 +103,7 @@ class State:
             group[...] = part
 
     def _pair_up(self, block: Array, flat: Array) -> list[tuple[Array, Array]]:
-        groups = self.groups if block is self.engine.parameters else self.views(block)
+        groups = self.groups if block is self.engine.parameters else group_views(self.engine, block)
         stops = itertools.accumulate(group.size for group in groups)
         return [
             (group, flat[stop - group.size : stop].reshape(group.shape))
@@ -128,11 +114,11 @@ class State:
         """The moments so far, or fresh ones if they were another kind of optimizer's."""
         family = _FAMILIES[rule.method]
         if family != self.family:
-            self.moments, self.family, self.engine.steps = self.new_block(2), family, 0
+            self.moments, self.family, self.engine.steps = self.engine.new_block(2), family, 0
         return self.moments
 
     def forget_moments(self) -> None:
-        self.moments, self.family, self.engine.steps = self.new_block(0), None, 0
+        self.moments, self.family, self.engine.steps = self.engine.new_block(0), None, 0
 
     def export(self, training_state: bool) -> tuple[dict[str, Any], dict[str, Array]]:
         """Settings that JSON can hold, and contiguous arrays; see docs/format.md."""
@@ -165,7 +151,7 @@ class State:
                 state.family = _settings.choice(
                     "optimizer", training["optimizer"], _FAMILIES.values()
                 )
-                state.moments = state.new_block(2)
+                state.moments = state.engine.new_block(2)
         for name, block in state._named_moments():
             state.fill(block, _validation.shaped(name, arrays[name], (state.size,)))
         return state
@@ -181,6 +167,16 @@ class State:
             self.family, ["moments.first", "moments.second"]
         )
         return list(zip(names, self.moments.reshape(2, -1), strict=False))
+
+
+def group_views(engine: "Engine", block: Array) -> list[Array]:
+    """The groups within a block that is laid out like the parameters, without their padding."""
+    groups = [
+        block[start : start + rows * stride].reshape(rows, stride)[:, :columns]
+        for start, rows, columns, stride in engine.layout
+    ]
+    groups[1::2] = [bias[0] for bias in groups[1::2]]
+    return groups
 
 
 def sizes_of(weights: list[Array]) -> list[int]:

@@ -4,15 +4,20 @@ import copy
 import decimal
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from fastmlp import _settings
 from fastmlp._core.records import Array, SparseRows
 from fastmlp._engine import build_for
 
+if TYPE_CHECKING:
+    from fastmlp._core.engine import Engine
+
 DType = np.dtype[Any]
 
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SEARCH_CHUNK = 1 << 20
 
 
@@ -104,9 +109,11 @@ def refuse_nonfinite(X: Any, dtype: DType) -> NoReturn:
 
 
 def natural_dtype(*arrays: Array) -> DType:
-    """float32 if that holds every array's dtype exactly, and otherwise float64."""
-    narrow = all(array.dtype.kind == "f" and array.itemsize <= 4 for array in arrays)
-    return np.dtype(np.float32 if narrow else np.float64)
+    """float32 for arrays of that or float16, and otherwise float64."""
+    for array in arrays:
+        if array.dtype.char not in "ef":
+            return _FLOAT64
+    return _FLOAT32
 
 
 def finite(
@@ -180,9 +187,9 @@ def _sparse_rows(given: Any, dtype: DType) -> SparseRows:
 
     if not build_for(dtype).all_within(values, 1):
         _refuse_first_bad_value("X", values, dtype, None, place)
-    indices = np.require(rows.indices, requirements="CA")
-    row_starts = np.require(rows.indptr, indices.dtype, "CA")
-    return SparseRows(rows.shape, np.require(values, dtype, "CA"), indices, row_starts)
+    indices = np.require(rows.indices, requirements=["C", "A"])
+    row_starts = np.require(rows.indptr, indices.dtype, ["C", "A"])
+    return SparseRows(rows.shape, np.require(values, dtype, ["C", "A"]), indices, row_starts)
 
 
 def targets(name: str, given: Any, rows: int, widths: tuple[int, ...]) -> Array:
@@ -201,12 +208,13 @@ def targets(name: str, given: Any, rows: int, widths: tuple[int, ...]) -> Array:
     return y
 
 
-def probabilities(y: Array) -> None:
+def probabilities(y: Array) -> Array:
     sums = y.sum(axis=1, dtype=np.float64)
     wrong = np.abs(sums - 1) > 0.01  # leaves room for probabilities that were rounded
     if wrong.any():
         row = wrong.argmax()
         raise ValueError(f"rows of y are probabilities, but row {row} sums to {sums[row]:g}, not 1")
+    return y
 
 
 _WEIGHTS = Bounds(0, np.inf, False, "a weight of 0 or more")
@@ -214,7 +222,7 @@ _WEIGHTS = Bounds(0, np.inf, False, "a weight of 0 or more")
 
 def row_weights(name: str, given: Any, rows: int, dtype: DType) -> Array:
     weights = finite(name, targets(name, given, rows, (1,)), dtype, 1, _WEIGHTS)
-    return np.require(weights[:, 0], np.float64, "CA")
+    return np.require(weights[:, 0], np.float64, ["C", "A"])
 
 
 def shaped(name: str, given: Any, shape: tuple[int, ...]) -> Array:
@@ -228,7 +236,19 @@ def parameters(name: str, given: Any, shape: tuple[int, ...], dtype: DType) -> A
     return finite(name, shaped(name, given, shape), dtype, 1)
 
 
-def output(out: Any, shape: tuple[int, ...], dtype: DType, X: Array | SparseRows) -> None:
+def retry_prediction(engine: "Engine", X: Any, out: Any, threads: Any) -> Array:
+    """Convert the arguments of a prediction that the engine declined, or say what is wrong."""
+    sizes, dtype = engine.sizes, engine.dtype
+    X = inputs(X, sizes[0], dtype)
+    if out is not None:
+        _check_out(out, (*X.shape[:-1], sizes[-1]), dtype, X)
+    outputs = engine.predict(X, out, _settings.threads(threads))
+    if outputs is None:
+        refuse_nonfinite(X, dtype)
+    return outputs
+
+
+def _check_out(out: Any, shape: tuple[int, ...], dtype: DType, X: Array | SparseRows) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     if out.shape != shape or out.dtype != dtype:

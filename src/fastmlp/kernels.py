@@ -1,24 +1,47 @@
-"""One fused layer, for people with a loop of their own."""
+"""One fused layer, for people with a loop of their own.
 
-from typing import Any
+X is (n, p) or (p,), W is (p, q) and b is (q,). Results have the dtype of W.
+"""
 
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING, Any
 
+from fastmlp import _activations, _engine, _gradients, _settings, _validation
 from fastmlp._core.records import Array
-from fastmlp.network import MLP
+
+if TYPE_CHECKING:
+    from fastmlp._core.engine import Engine
 
 __all__ = ["dense_backward", "dense_forward"]
 
+_FEW_ROWS = 16  # up to here, copying W into the engine's layout costs more than it saves
 
-def dense_forward(X: Any, W: ArrayLike, b: ArrayLike, activation: str = "identity") -> Array:
-    """h(X·W + b) in the dtype of W, for X of shape (n, p) and W of shape (p, q)."""
-    return MLP.from_weights([W], [b], output=activation, seed=0).predict(X)
+
+def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
+    W = _validation.as_numbers("W", W)
+    if W.ndim != 2 or not W.size:
+        raise ValueError(f"W has shape {W.shape}, but should have (inputs, outputs)")
+    b = _validation.shaped("b", b, W.shape[1:])
+    _settings.choice("activation", activation, _activations.OUTPUT)
+    build = _engine.build_for(_validation.natural_dtype(W))
+    layer: Engine = build.single_layer(W, b, activation, _engine.blas_is_fast(), borrow)
+    return layer
+
+
+def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array:
+    """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
+    X = _validation.as_numbers("X", X)
+    layer = _layer(W, b, activation, borrow=X.ndim < 2 or len(X) <= _FEW_ROWS)
+    outputs = layer.predict(X, None, None)
+    return _validation.retry_prediction(layer, X, None, None) if outputs is None else outputs
 
 
 def dense_backward(
-    X: Any, W: ArrayLike, b: ArrayLike, activation: str, output_gradient: ArrayLike
+    X: Any, W: Any, b: Any, activation: str, output_gradient: Any
 ) -> tuple[Array, Array, Array]:
-    """The gradients by X, W and b, given the gradient by `dense_forward(X, W, b, activation)`."""
-    layer = MLP.from_weights([W], [b], output=activation, seed=0)
-    by_inputs, (by_weights,), (by_bias,) = layer.backward(X, output_gradient)
+    """The gradients by X, W and b, given the gradient by `dense_forward(X, W, b, activation)`.
+
+    It repeats the forward pass to find the activation's slopes, so there is nothing to keep.
+    """
+    layer = _layer(W, b, activation, borrow=False)
+    by_inputs, (by_weights,), (by_bias,) = _gradients.backward(layer, X, output_gradient, None)
     return by_inputs, by_weights, by_bias

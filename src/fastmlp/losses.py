@@ -21,6 +21,8 @@ __all__ = [
     "Quantile",
 ]
 
+_PROBABILITY = Bounds(0, 1, False, "a label or probability between 0 and 1")
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -113,7 +115,7 @@ class BinaryCrossEntropy(Loss):
 
     name = "binary_cross_entropy"
     output = "sigmoid"
-    bounds = Bounds(0, 1, False, "a label or probability between 0 and 1")
+    bounds = _PROBABILITY
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
@@ -145,9 +147,7 @@ class CrossEntropy(Loss):
         if y.shape[1] == 1:
             labels = Bounds(0, outputs - 1, True, f"a whole class label from 0 to {outputs - 1}")
             return _validation.finite("y", y, dtype, 1, labels)
-        y = _validation.finite("y", y, dtype, 1, BinaryCrossEntropy.bounds)
-        _validation.probabilities(y)
-        return y
+        return _validation.probabilities(_validation.finite("y", y, dtype, 1, _PROBABILITY))
 
 
 _BY_NAME = {kind.name: kind() for kind in Loss.__subclasses__()}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastmlp import _activations, _data, _settings, _validation, losses, training
+from fastmlp import _activations, _data, _gradients, _settings, _validation, losses, training
 from fastmlp._core.records import Array, Data, Objective
 from fastmlp._data import ClassWeight
 from fastmlp._monitor import Metric, Monitor, Validator
@@ -86,7 +86,7 @@ class MLP:
         seed = _draw_seed(np.random.default_rng(seed))
         net = cls._around(State(sizes_of(matrices), activation, output, dtype, seed))
         net.weights[:] = matrices
-        net.biases[:] = biases
+        net.biases[:] = [_validation.as_numbers(f"biases[{i}]", b) for i, b in enumerate(biases)]
         return net
 
     @property
@@ -108,7 +108,7 @@ class MLP:
 
     @property
     def weights(self) -> list[Array]:
-        """Live views of shape (inputs, outputs): a write takes effect, and training changes them."""
+        """Live views of shape (inputs, outputs): writes take effect, and training changes them."""
         return Views("weights", self._state.groups[::2])
 
     @property
@@ -141,14 +141,8 @@ class MLP:
             threads: At most so many. By default all usable cores, when that pays.
         """
         outputs = self._predict(X, out, threads)
-        if outputs is not None:
-            return outputs
-        X = _validation.inputs(X, self.sizes[0], self.dtype)
-        if out is not None:
-            _validation.output(out, (*X.shape[:-1], self.sizes[-1]), self.dtype, X)
-        outputs = self._predict(X, out, _settings.threads(threads))
         if outputs is None:
-            _validation.refuse_nonfinite(X, self.dtype)
+            return _validation.retry_prediction(self._state.engine, X, out, threads)
         return outputs
 
     __call__ = predict
@@ -247,7 +241,7 @@ class MLP:
                 )
                 trainer.run(data, epochs, optimizer.lr, monitor.end_epoch)
             elif epochs:
-                options = {"maxiter": epochs, "maxfun": sys.maxsize, "ftol": 0}
+                options: dict[str, float] = {"maxiter": epochs, "maxfun": sys.maxsize, "ftol": 0}
                 options |= {"maxcor": optimizer.memory, "gtol": optimizer.tolerance}
                 decay = optimizer.weight_decay
                 training.run_lbfgs(
@@ -298,7 +292,8 @@ class MLP:
         """`(loss, weight_gradients, bias_gradients)`, for the loss that `fit` minimises."""
         threads = _settings.threads(threads)
         data, objective = self._batch(X, y, loss, sample_weight, class_weight, threads)
-        return self._differentiate(data, _data.weighted_mean(objective, data), None, threads)
+        objective = _data.weighted_mean(objective, data)
+        return _gradients.differentiate(self._state.engine, data, objective, threads)
 
     def backward(
         self, X: Any, output_gradient: ArrayLike, threads: int | None = None
@@ -307,17 +302,9 @@ class MLP:
 
         `output_gradient` is that loss's derivative by `predict(X)`. Nothing is averaged.
         """
-        state, threads = self._state, _settings.threads(threads)
-        X = _validation.as_numbers("X", X)
-        rows = _validation.finite_rows(X, self.sizes[0], self.dtype, threads)
-        given = _validation.targets(
-            "output_gradient", output_gradient, rows.shape[0], self.sizes[-1:]
+        return _gradients.backward(
+            self._state.engine, X, output_gradient, _settings.threads(threads)
         )
-        data = Data(rows, _validation.finite("output_gradient", given, state.dtype, threads))
-        input_gradient = np.empty(X.shape, self.dtype)
-        objective = Objective("given", scale=data.size)
-        _, weights, biases = self._differentiate(data, objective, input_gradient, threads)
-        return input_gradient, weights, biases
 
     def _batch(
         self,
@@ -335,14 +322,6 @@ class MLP:
         if class_weight is not None:
             data, _ = _data.split(state, loss, data, class_weight, None, threads)
         return data, objective
-
-    def _differentiate(
-        self, data: Data, objective: Objective, input_gradient: Array | None, threads: int | None
-    ) -> tuple[float, list[Array], list[Array]]:
-        state, block = self._state, self._state.new_block()
-        loss = data.size and state.engine.measure(data, objective, block, input_gradient, threads)
-        gradients = [np.ascontiguousarray(group) for group in state.views(block)]
-        return loss, gradients[::2], gradients[1::2]
 
     # The io modules build on this one, so these methods import them on use.
 

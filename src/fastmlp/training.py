@@ -91,7 +91,7 @@ def take_step(
     dropout: float,
     threads: int | None,
 ) -> float:
-    """One update on all of `data`. It needs no checkpoint: the engine stores no overflowed value."""
+    """One update on all of `data`. It needs no checkpoint, as no overflow is ever stored."""
     engine, moments = state.engine, state.moments_for(rule)
     steps = engine.steps
     loss = engine.train(
@@ -109,14 +109,14 @@ def run_lbfgs(
     data: Data,
     objective: Objective,
     decay: float | Array,
-    options: dict[str, Any],
+    options: Any,
     end_epoch: EndEpoch,
     threads: int | None,
 ) -> Any:
     """Minimise the loss plus ½ Σ decay · w² with SciPy, given its options; return its result."""
     from scipy.optimize import minimize
 
-    engine, gradient = state.engine, state.new_block()
+    engine, gradient = state.engine, state.engine.new_block()
     accepted = state.flatten(engine.parameters).astype(np.float64)
 
     def loss_and_gradient(flat: Array) -> tuple[float, Array]:

@@ -1,10 +1,15 @@
 # The interface of every engine_<instruction set>_<dtype> module.
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from fastmlp._core.records import Array, Data, Objective, Rule
 
 class Engine:
+    sizes: tuple[int, ...]
+    dtype: np.dtype[Any]
     parameters: Array
     layout: list[tuple[int, int, int, int]]
     steps: int
@@ -12,6 +17,7 @@ class Engine:
     def __init__(
         self, sizes: Sequence[int], activations: Sequence[str], blas_is_fast: bool
     ) -> None: ...
+    def new_block(self, copies: int = 1) -> Array: ...
     def begin_reading(self) -> int: ...
     def end_reading(self) -> int: ...
     def begin_writing(self) -> int: ...
@@ -50,7 +56,9 @@ class Engine:
         /,
     ) -> float: ...
 
-def aligned_zeros(count: int) -> Array: ...
+def single_layer(
+    W: Array, b: Array, activation: str, blas_is_fast: bool, borrow: bool
+) -> Engine: ...
 def all_within(
     array: Array,
     threads: int | None,

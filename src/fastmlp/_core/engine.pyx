@@ -10,20 +10,20 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
-from fastmlp._core.activation cimport SOFTMAX, activate, activation_named, softmax
+from fastmlp._core.activation cimport activate, activation_named, softmax
 from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch
 from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
 from fastmlp._core.loss cimport Objective, loss_named
 from fastmlp._core.matrix cimport (
-    CACHE_LINE, Arena, Matrix, ceil_div, intp, padded, row, stride_for, take,
+    CACHE_LINE, Arena, Matrix, ceil_div, intp, padded, stride_for, take,
 )
 from fastmlp._core.network cimport Group, Layer, Network, Pass, Stage
 from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.propagate cimport work_of
 from fastmlp._core.scan cimport Scan, scan
 from fastmlp._core.simd cimport LANES, SINGLE, load, real, store
-from fastmlp._core.source cimport Source, describe, overlaps
+from fastmlp._core.source cimport Source, describe, gather, overlaps
 from fastmlp._core.update cimport Rule, method_named
 from fastmlp._core.vecmath cimport log
 from fastmlp._core.workers cimport Routine, Team, execute, form_team
@@ -37,7 +37,7 @@ cdef size_t LARGEST_SPARE = 64 << 20
 cdef list spares = []
 
 
-cpdef cnp.ndarray aligned_zeros(intp count):
+cdef cnp.ndarray aligned_zeros(intp count):
     """A block that starts on a cache line."""
     cdef cnp.npy_intp length = count + CACHE_LINE // sizeof(real)
     cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &length, REAL, False)
@@ -65,8 +65,8 @@ cdef class Engine:
     """A network's parameters and the state of its training."""
 
     cdef Network net
-    cdef readonly cnp.ndarray parameters
-    cdef readonly list layout  # each group's offset, rows, columns and stride
+    cdef readonly tuple sizes
+    cdef readonly object parameters
     cdef public intp steps
     cdef public uint64_t random_state
     # The GIL guards these two.
@@ -85,18 +85,35 @@ cdef class Engine:
         for index in range(net.depth):
             net.stages[index].activation = activation_named(activations[index])
         lay_out_layers(net, sizes)
-        self.parameters = aligned_zeros(lay_out_parameters(net, NULL))
-        lay_out_parameters(net, <real*>address(self.parameters))
-        self.layout = []
-        for group in net.groups[:net.group_count]:
-            values = group.values
-            offset = values.data - net.parameters
-            self.layout.append((offset, values.rows, values.columns, values.stride))
+        lay_out_parameters(net, NULL)
+        self.sizes = sizes
+
+    def __init__(self, *_):
+        self.parameters = self.new_block()
+        lay_out_parameters(&self.net, <real*>address(self.parameters))
 
     def __dealloc__(self):
         PyMem_Free(self.net.layers)
         PyMem_Free(self.net.stages)
         PyMem_Free(self.net.groups)
+
+    @property
+    def dtype(self):
+        return cnp.PyArray_DescrFromType(REAL)
+
+    @property
+    def layout(self):
+        """Each group's offset, rows, columns and stride within a block."""
+        places = []
+        for group in self.net.groups[:self.net.group_count]:
+            values = group.values
+            offset = values.data - self.net.parameters
+            places.append((offset, values.rows, values.columns, values.stride))
+        return places
+
+    def new_block(self, intp copies=1):
+        """Zeros laid out like the parameters."""
+        return aligned_zeros(copies * self.net.size)
 
     cpdef int begin_reading(self) except -1:
         if self.writer and self.writer != PyThread_get_thread_ident():
@@ -270,10 +287,16 @@ cdef inline bint is_vector(object X) noexcept:
     return cnp.PyArray_Check(X) and cnp.PyArray_NDIM(X) == 1
 
 
+cdef inline bint is_plain(object array) noexcept:
+    """Whether this is a C-contiguous, aligned array of native `real`."""
+    return (
+        cnp.PyArray_Check(array) and cnp.PyArray_TYPE(array) == REAL
+        and cnp.PyArray_ISCARRAY_RO(array))
+
+
 cdef bint can_receive(object out, int ndim, cnp.npy_intp* shape, const Source* inputs) noexcept:
     return (
-        cnp.PyArray_Check(out) and cnp.PyArray_TYPE(out) == REAL and cnp.PyArray_ISCARRAY(out)
-        and cnp.PyArray_NDIM(out) == ndim
+        is_plain(out) and cnp.PyArray_ISWRITEABLE(out) and cnp.PyArray_NDIM(out) == ndim
         and cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, ndim)
         and not overlaps(inputs, <char*>address(out), cnp.PyArray_NBYTES(out)))
 
@@ -290,21 +313,39 @@ cdef int lay_out_layers(Network* net, object sizes) except -1:
     for position in range(1, net.depth + 1):
         index = position % net.depth
         net.stages[index].transpose_offset = net.transposes_size
-        net.transposes_size += ceil_div(net.layers[index + 1].size, 4) * 4 * net.layers[index].stride
+        rows = ceil_div(net.layers[index + 1].size, 4) * 4
+        net.transposes_size += rows * net.layers[index].stride
     return 0
 
 
-cdef intp lay_out_parameters(Network* net, real* block) noexcept:
-    """Place the groups in a block, or with NULL only measure it. Return its length."""
+cdef void lay_out_parameters(Network* net, real* block) noexcept:
+    """Place the groups in a block, or with NULL only measure it."""
     cdef Arena arena = Arena(<size_t>block, 0)
     for index in range(net.depth):
         stage, inputs, layer = &net.stages[index], net.layers[index].size, net.layers[index + 1]
-        stage.weights = Matrix(take(&arena, inputs * layer.stride), inputs, layer.size, layer.stride)
-        stage.bias = take(&arena, layer.stride)
-        net.groups[2 * index] = Group(stage.weights, index, False)
-        net.groups[2 * index + 1] = Group(Matrix(stage.bias, 1, layer.size, layer.stride), index, True)
+        weights = Matrix(take(&arena, inputs * layer.stride), inputs, layer.size, layer.stride)
+        bias = Matrix(take(&arena, layer.stride), 1, layer.size, layer.stride)
+        stage.weights, stage.bias = weights, bias.data
+        net.groups[2 * index] = Group(weights, index, False)
+        net.groups[2 * index + 1] = Group(bias, index, True)
     net.parameters, net.size = block, arena.used // sizeof(real)
-    return net.size
+
+
+def single_layer(cnp.ndarray W, cnp.ndarray b, activation, blas_is_fast, bint borrow):
+    """An engine for one layer. With `borrow` it only predicts, from W and b in place if it can."""
+    cdef Engine engine = Engine.__new__(Engine, (W.shape[0], W.shape[1]), [activation], blas_is_fast)
+    stage = &engine.net.stages[0]
+    if borrow and W.shape[1] % LANES == 0 and is_plain(W) and is_plain(b):
+        engine.parameters = W, b
+        stage.weights.data, stage.weights.stride = <real*>address(W), W.shape[1]
+        stage.bias = <real*>address(b)
+        return engine
+    engine.__init__()
+    cdef Source source
+    for index, given in enumerate((W, b)):
+        describe(&source, given)
+        gather(&source, NULL, 0, engine.net.groups[index].values)
+    return engine
 
 
 def all_within(array, threads, low=None, high=None, bint whole=False):

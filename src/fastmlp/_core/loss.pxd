@@ -60,16 +60,17 @@ cdef inline Pair pointwise(const Objective* objective, vec x, vec y, intp column
     return Pair(splat(0), y)
 
 
-cdef inline void widen_targets(const Objective* objective, Matrix targets, intp outputs) noexcept nogil:
+cdef inline void widen_targets(
+    const Objective* objective, Matrix targets, intp outputs
+) noexcept nogil:
     """Make one target per output from labels or a single column, and smooth them."""
     cdef bint are_labels = objective.loss == CROSS_ENTROPY
     if targets.columns < outputs:
         for i in range(targets.rows):
             given = splat(row(targets, i)[0])
             for j from 0 <= j < outputs by LANES:
-                store(
-                    row(targets, i) + j,
-                    only(equal(lane_numbers() + splat(j), given), splat(1)) if are_labels else given)
+                one_hot = only(equal(lane_numbers() + splat(j), given), splat(1))
+                store(row(targets, i) + j, one_hot if are_labels else given)
     if objective.smoothing:
         kept = splat(1 - objective.smoothing)
         spread = splat(objective.smoothing / (outputs if are_labels else 2))
