@@ -4,10 +4,10 @@
 
 from libc.math cimport INFINITY
 
-from fastmlp._core.matrix cimport Matrix, intp, live_lanes, padded, row
+from fastmlp._core.matrix cimport Matrix, as_one_row, intp, live_lanes, padded, row
 from fastmlp._core.simd cimport (
-    LANES, at_least, at_most, inlined, largest, less, load, magnitude, only, real, splat, store,
-    total, vec, where,
+    LANES, at_least, at_most, inlined, interleaved, largest_across, less, load, magnitude, only,
+    real, splat, store, sum_across, vec, where,
 )
 from fastmlp._core.vecmath cimport (
     Pair, exp, expm1_moderate, log1p_unit, normal_distribution, sine_and_cosine, tanh,
@@ -27,7 +27,7 @@ cdef inline int activation_named(str name) except -1:
     ).index(name)
 
 
-cdef inline void activate(int kind, Matrix tile, real* slopes) noexcept nogil:
+cdef inline interleaved activate(int kind, Matrix tile, real* slopes) noexcept nogil:
     """Apply an activation in place. `slopes`, unless NULL, is laid out like the tile.
 
     Softmax needs whole rows, so here it is the identity and `softmax` finishes the job.
@@ -61,19 +61,36 @@ cdef inline void activate(int kind, Matrix tile, real* slopes) noexcept nogil:
 
 
 cdef inline inlined apply(Function function, Matrix tile, real* slopes) noexcept nogil:
-    cdef intp rows = tile.rows, length = padded(tile.columns)
-    if length == tile.stride:
-        rows, length = 1, rows * length
-    for i in range(rows):
-        values = row(tile, i)
+    tile = as_one_row(tile)
+    cdef intp length = padded(tile.columns)
+    for i in range(tile.rows):
         if slopes:
-            for j from 0 <= j < length by LANES:
-                result = function(load(values + j))
-                store(values + j, result.value)
-                store(slopes + i * tile.stride + j, result.slope)
+            apply_along(function, row(tile, i), slopes + i * tile.stride, True, length)
         else:
-            for j from 0 <= j < length by LANES:
-                store(values + j, function(load(values + j)).value)
+            apply_along(function, row(tile, i), NULL, False, length)
+
+
+cdef inline inlined apply_along(
+    Function function, real* values, real* slopes, bint keep_slopes, intp length
+) noexcept nogil:
+    # One vector's operations mostly wait for each other, so the compiler is given four to mix.
+    cdef intp whole = length & -(4 * LANES)
+    for j from 0 <= j < whole by 4 * LANES:
+        apply_at(function, values + j, slopes + j, keep_slopes, 4)
+    for j from whole <= j < length by LANES:
+        apply_at(function, values + j, slopes + j, keep_slopes, 1)
+
+
+cdef inline inlined apply_at(
+    Function function, real* values, real* slopes, bint keep_slopes, int count
+) noexcept nogil:
+    cdef Pair results[4]
+    for i in range(count):
+        results[i] = function(load(values + i * LANES))
+    for i in range(count):
+        store(values + i * LANES, results[i].value)
+        if keep_slopes:
+            store(slopes + i * LANES, results[i].slope)
 
 
 cdef inline Pair identity(vec x) noexcept nogil:
@@ -154,18 +171,18 @@ cdef inline void subtract_largest(Matrix scores) noexcept nogil:
         top = where(live, load(values + last), splat(-INFINITY))
         for j from 0 <= j < last by LANES:
             top = at_least(top, load(values + j))
-        top = splat(largest(top))
+        top = largest_across(top)
         for j from 0 <= j < last by LANES:
             store(values + j, load(values + j) - top)
         store(values + last, only(live, load(values + last) - top))
 
 
-cdef inline real live_total(const real* values, intp columns) noexcept nogil:
+cdef inline vec live_total(const real* values, intp columns) noexcept nogil:
     cdef intp last = padded(columns) - LANES
     cdef vec sums = only(live_lanes(last, columns), load(values + last))
     for j from 0 <= j < last by LANES:
         sums += load(values + j)
-    return total(sums)
+    return sum_across(sums)
 
 
 cdef inline void softmax(Matrix scores) noexcept nogil:
@@ -173,7 +190,7 @@ cdef inline void softmax(Matrix scores) noexcept nogil:
     activate(EXP, scores, NULL)
     for i in range(scores.rows):
         values = row(scores, i)
-        whole = splat(live_total(values, scores.columns))
+        whole = live_total(values, scores.columns)
         for j from 0 <= j < scores.columns by LANES:
             store(values + j, load(values + j) / whole)
 
@@ -183,6 +200,6 @@ cdef inline void through_softmax(const real* p, real* gradient, intp columns) no
     cdef vec mean = splat(0)
     for j from 0 <= j < columns by LANES:
         mean += load(p + j) * load(gradient + j)
-    mean = splat(total(mean))
+    mean = sum_across(mean)
     for j from 0 <= j < columns by LANES:
         store(gradient + j, only(live_lanes(j, columns), load(p + j) * (load(gradient + j) - mean)))

@@ -17,8 +17,8 @@ from fastmlp._core.matrix cimport (
     window,
 )
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, TILE_COLUMNS, Block, Group, Pass, Workspace, reads_sparse, same_place,
-    slopes_of, take_workspace, values_of,
+    BLOCK_ROWS, Block, Group, Network, Pass, Workspace, new_block, reads_sparse,
+    same_place, slopes_of, take_workspace, values_of,
 )
 from fastmlp._core.propagate cimport (
     backward, block_count, block_span, forward, read_inputs, shares_columns,
@@ -31,7 +31,10 @@ cdef enum:
     MOST_SHARDS = 16
     LEAST_SHARD_ROWS = 48
     SLICE_ROWS = 3 * BLOCK_ROWS  # a shard adds to its gradient after so many rows
+    # Larger tiles are faster, so they grow as long as enough are left for many cores.
+    LEAST_TILES = 16
     TILE_ROWS = BLAS_ROWS
+    WIDE_TILE = 256
     SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
 
 
@@ -117,17 +120,23 @@ cdef inline void lay_out_batch(Batch* job, intp rows, Arena* arena) noexcept nog
 
 
 cdef inline intp tile_height(const Pass* common, intp stage) noexcept nogil:
-    return SPARSE_TILE_ROWS if reads_sparse(common, stage) else TILE_ROWS
+    if reads_sparse(common, stage):
+        return SPARSE_TILE_ROWS
+    return 2 * TILE_ROWS if common.net.size >= LEAST_TILES * 2 * TILE_ROWS * WIDE_TILE else TILE_ROWS
+
+
+cdef inline intp tile_width(const Network* net) noexcept nogil:
+    return WIDE_TILE if net.size >= LEAST_TILES * TILE_ROWS * WIDE_TILE else WIDE_TILE // 2
 
 
 cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
     """Count the tiles and, unless `tiles` is NULL, write them. Neighbours read the same deltas."""
-    cdef intp count = 0
+    cdef intp count = 0, width = tile_width(common.net)
     for index in range(common.net.group_count):
         group = &common.net.groups[index]
         height = tile_height(common, group.stage)
-        for left from 0 <= left < group.values.columns by TILE_COLUMNS:
-            columns = Span(left, min(<intp>TILE_COLUMNS, group.values.columns - left))
+        for left from 0 <= left < group.values.columns by width:
+            columns = Span(left, min(width, group.values.columns - left))
             for top from 0 <= top < group.values.rows by height:
                 if tiles:
                     rows = Span(top, min(height, group.values.rows - top))
@@ -188,7 +197,7 @@ cdef inline void propagate_shard(void* argument, intp index, int worker) noexcep
             propagate_block(job, &space, rows, position + rows.start, NULL)
         for i in range(piece.count):
             loss += space.losses[i]
-        done = Block(common, space.layers, Span(0, piece.count), position, NULL, 0, 0)
+        done = new_block(common, space.layers, Span(0, piece.count), position)
         for t in range(job.tile_count):
             tile = &job.tiles[t]
             sums = same_place(net, parameters_of(tile), job.gradients + index * net.size)
@@ -200,7 +209,8 @@ cdef inline void propagate_block(
     const Batch* job, const BatchSpace* space, Span rows, intp position, Team* team
 ) noexcept nogil:
     common, net = &job.common, job.common.net
-    cdef Block block = Block(common, space.layers, rows, position, team, 0, 0)
+    block = new_block(common, space.layers, rows, position)
+    block.team = team
     read_inputs(&block)
     targets = some_rows(
         Matrix(space.targets, job.space_rows, job.targets.columns, net.layers[net.depth].stride),
@@ -239,10 +249,9 @@ cdef inline void form_gradient(
 cdef inline void gradient_of(const Batch* job, const Tile* tile, Matrix out) noexcept nogil:
     """Write a tile of the batch's gradient."""
     net = job.common.net
-    cdef Block whole
     if not job.most_shards:
         layers = batch_space(job, 0).layers
-        whole = Block(&job.common, layers, Span(0, job.rows.count), job.rows.start, NULL, 0, 0)
+        whole = new_block(&job.common, layers, Span(0, job.rows.count), job.rows.start)
         form_gradient(&whole, tile, out, False)
         return
     first = same_place(net, parameters_of(tile), job.gradients)

@@ -4,11 +4,12 @@ from libc.math cimport NAN, isfinite, isnan, sqrt
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.batch cimport (
-    Batch, gradient_of, lay_out_batch, parameters_of, propagate_batch, tile_height,
+    WIDE_TILE, Batch, gradient_of, lay_out_batch, parameters_of, propagate_batch, tile_height,
+    tile_width,
 )
 from fastmlp._core.dense cimport FEW_ROWS, refresh_transpose
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, padded, row, take, take_doubles
-from fastmlp._core.network cimport TILE_COLUMNS, same_place
+from fastmlp._core.network cimport same_place
 from fastmlp._core.noise cimport draw, shuffle_in
 from fastmlp._core.simd cimport real
 from fastmlp._core.source cimport row_at
@@ -57,7 +58,7 @@ cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
         common.transposes = take(&arena, size)
     if job.updates and job.rule.clip_norm:
         job.gradient = take(&arena, net.size)
-    job.tile_buffer_size = tile_height(common, 0) * TILE_COLUMNS
+    job.tile_buffer_size = tile_height(common, 0) * tile_width(net)
     job.tile_buffers = take(&arena, batch.team.size * job.tile_buffer_size)
     job.tile_squares = take_doubles(&arena, batch.tile_count)
     return arena.used
@@ -155,7 +156,7 @@ cdef inline void store_tile(void* argument, intp index, int worker) noexcept nog
 
 cdef inline double sum_of_squares(Matrix matrix) noexcept nogil:
     # In double, since clipping exists for gradients whose squares may overflow.
-    cdef double sums[TILE_COLUMNS]
+    cdef double sums[WIDE_TILE]
     cdef double squares = 0
     for j in range(matrix.columns):
         sums[j] = 0
@@ -189,7 +190,8 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     if not tile.group.is_bias:
         step.pull += job.penalty
     firsts = same_place(net, values, job.moments).data
-    squares = update(&job.rule, &step, values, gradient, firsts, firsts + net.size)
+    cdef double squares
+    update(&job.rule, &step, values, gradient, firsts, firsts + net.size, &squares)
     job.tile_squares[index] = squares if isnan(squares) or not tile.group.is_bias else 0
     if job.more_batches and job.batch.common.transposes:
         transpose_tile(job, index, worker)

@@ -6,9 +6,12 @@
 from scipy.linalg.cython_blas cimport dgemm, sgemm
 
 from blas_integer cimport blas_int
-from fastmlp._core.matrix cimport Matrix, ceil_div, check, fill_rows, intp, padded, row
+from fastmlp._core.matrix cimport (
+    CACHE_LINE, Matrix, Span, ceil_div, check, fill_rows, intp, padded, row,
+)
 from fastmlp._core.simd cimport (
-    LANES, REGISTERS, SINGLE, inlined, load, real, splat, store, total, vec,
+    LANES, REGISTERS, SINGLE, VECTOR_BYTES, inlined, load, outlined, prefetch, real, splat, store,
+    total, vec,
 )
 
 cdef enum:
@@ -19,7 +22,11 @@ cdef enum:
     BLAS_DEPTH = 128
     LOOP_ROWS = 6
     LOOP_VECTORS = 8
-    LOOP_DEPTH = 512
+    # How much of a strip of `right` is kept in the first-level cache. A transposed `left` brings
+    # a cache line for each step too, so that gets half.
+    LOOP_DEPTH = 256
+    PREFETCH_RUN = 64  # steps, for each of which a quarter of a row of the next strip is fetched
+    CACHED_ELEMENTS = 16_384  # a smaller `right` is not worth prefetching
 
 
 cdef struct Product:
@@ -36,7 +43,7 @@ cdef struct Strip:
     # What the register tile reads and writes as it moves down one strip of columns.
     const real* left
     intp left_stride
-    intp left_step
+    bint transposed
     const real* right
     intp right_stride
     const real* start
@@ -44,6 +51,10 @@ cdef struct Strip:
     real* out
     intp out_stride
     intp depth
+    # What the next strip will read, to fetch a little at a time.
+    const real* next_right
+    const real* next_left  # NULL where the processor's own prefetcher copes
+    intp rows_to_fetch
 
 
 cdef inline intp blas_band(bint blas_is_fast, intp rows, intp weights) noexcept nogil:
@@ -104,44 +115,60 @@ cdef inline void call_gemm(
 
 
 cdef inline void multiply_by_loop(Product* p) noexcept nogil:
-    cdef intp rows = p.out.rows, depth = p.right.rows
-    cdef intp columns = padded(p.out.columns)
+    cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
     # A tile of under four rows cannot keep the multipliers busy, so 6 + 2 is done as 4 + 4.
     cdef intp tall = rows // LOOP_ROWS, rest = rows % LOOP_ROWS, last = 0
     if tall and 0 < rest < 4:
         tall -= 1
         last = (rest + LOOP_ROWS) // 2
         rest += LOOP_ROWS - last
-    cdef intp chunk = depth if depth <= LOOP_DEPTH else ceil_div(depth, ceil_div(depth, LOOP_DEPTH))
-    cdef intp j
-    cdef int vectors = LOOP_VECTORS, width
-    while not fits(min(rows, <intp>LOOP_ROWS), vectors):
-        vectors >>= 1
+    cdef int widest = LOOP_VECTORS, vectors
+    while not fits(min(rows, <intp>LOOP_ROWS), widest):
+        widest >>= 1
+    cdef intp chunk = LOOP_DEPTH >> p.transposed, j
+    if depth > chunk:
+        chunk = ceil_div(depth, ceil_div(depth, chunk))
 
     cdef Strip strip
-    strip.left_stride = 1 if p.transposed else p.left.stride
-    strip.left_step = p.left.stride if p.transposed else 1
-    strip.right_stride, strip.out_stride = p.right.stride, p.out.stride
     for k from 0 <= k < depth by chunk:
-        strip.depth = min(chunk, depth - k)
-        j, width = 0, vectors
+        j, vectors = 0, widest
         while j < columns:
-            while j + width * LANES > columns:
-                width >>= 1
-            strip.left = p.left.data + k * strip.left_step
-            strip.right = row(p.right, k) + j
-            strip.out = p.out.data + j
-            if k or p.accumulate:
-                strip.start, strip.start_stride = strip.out, p.out.stride
-            else:
-                strip.start, strip.start_stride = p.bias + j if p.bias else NULL, 0
-            if tall:
-                any_tiles(&strip, LOOP_ROWS, width, tall)
+            while j + vectors * LANES > columns:
+                vectors >>= 1
+            begin_strip(&strip, p, Span(k, min(chunk, depth - k)), Span(j, vectors * LANES))
+            for _ in range(tall):
+                tile_of_6(&strip, vectors)
             if rest:
-                any_tiles(&strip, rest, width, 1)
+                short_tile(&strip, rest, vectors)
             if last:
-                any_tiles(&strip, last, width, 1)
-            j += width * LANES
+                short_tile(&strip, last, vectors)
+            j += vectors * LANES
+
+
+cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span columns) noexcept nogil:
+    s.left = row(p.left, steps.start) if p.transposed else p.left.data + steps.start
+    s.left_stride, s.transposed, s.depth = p.left.stride, p.transposed, steps.count
+    s.right, s.right_stride = row(p.right, steps.start) + columns.start, p.right.stride
+    s.out, s.out_stride = p.out.data + columns.start, p.out.stride
+    if steps.start or p.accumulate:
+        s.start, s.start_stride = s.out, s.out_stride
+    else:
+        s.start, s.start_stride = p.bias + columns.start if p.bias else NULL, 0
+
+    s.rows_to_fetch = steps.count if p.right.rows * p.right.stride > CACHED_ELEMENTS else 0
+    if not s.rows_to_fetch:
+        return
+    # After the last steps comes, most likely, a product with the neighbouring tile.
+    cdef intp later = steps.start + steps.count
+    cdef bint more_steps = later < p.right.rows
+    if columns.start + columns.count < p.out.columns:
+        s.next_right = s.right + columns.count
+    else:
+        s.next_right = row(p.right, later) if more_steps else p.right.data + p.out.columns
+    s.next_left = NULL
+    if p.transposed and columns.start < p.out.rows:
+        s.next_left = row(p.left, later) if more_steps else p.left.data + p.out.rows
+        s.next_left += columns.start
 
 
 cdef inline bint fits(int rows, int vectors) noexcept nogil:
@@ -149,56 +176,102 @@ cdef inline bint fits(int rows, int vectors) noexcept nogil:
     return rows == 1 or (rows + 1) * vectors < REGISTERS
 
 
-cdef inline void any_tiles(Strip* strip, int rows, int vectors, intp count) noexcept nogil:
-    # These two ladders turn the tile's shape into constants, which puts its sums in registers.
-    if rows == 6:
-        tiles_of_height(strip, 6, vectors, count)
-    elif rows == 5:
-        tiles_of_height(strip, 5, vectors, count)
-    elif rows == 4:
-        tiles_of_height(strip, 4, vectors, count)
-    elif rows == 3:
-        tiles_of_height(strip, 3, vectors, count)
+# What follows turns the tile's shape into constants, which puts its sums in registers.
+
+cdef inline void short_tile(Strip* strip, int rows, int vectors) noexcept nogil:
+    if rows == 1:
+        tile_of_1(strip, vectors)
     elif rows == 2:
-        tiles_of_height(strip, 2, vectors, count)
+        tile_of_2(strip, vectors)
+    elif rows == 3:
+        tile_of_3(strip, vectors)
+    elif rows == 4:
+        tile_of_4(strip, vectors)
     else:
-        tiles_of_height(strip, 1, vectors, count)
+        tile_of_5(strip, vectors)
 
 
-cdef inline inlined tiles_of_height(Strip* strip, int rows, int vectors, intp count) noexcept nogil:
+cdef inline outlined tile_of_1(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 1, vectors)
+
+
+cdef inline outlined tile_of_2(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 2, vectors)
+
+
+cdef inline outlined tile_of_3(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 3, vectors)
+
+
+cdef inline outlined tile_of_4(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 4, vectors)
+
+
+cdef inline outlined tile_of_5(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 5, vectors)
+
+
+cdef inline outlined tile_of_6(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 6, vectors)
+
+
+cdef inline inlined tile_of_height(Strip* strip, int rows, int vectors) noexcept nogil:
     if vectors == 8 and fits(rows, 8):
-        tiles(strip, rows, 8, count)
+        tile_of_shape(strip, rows, 8)
     elif vectors == 4 and fits(rows, 4):
-        tiles(strip, rows, 4, count)
+        tile_of_shape(strip, rows, 4)
     elif vectors == 2:
-        tiles(strip, rows, 2, count)
+        tile_of_shape(strip, rows, 2)
     else:
-        tiles(strip, rows, 1, count)
+        tile_of_shape(strip, rows, 1)
 
 
-cdef inline inlined tiles(Strip* strip, int rows, int vectors, intp count) noexcept nogil:
-    """Compute `count` tiles, one below the other, and leave `strip` at the next."""
+cdef inline inlined tile_of_shape(Strip* strip, int rows, int vectors) noexcept nogil:
+    if strip.transposed:
+        tile(strip, rows, vectors, 1, strip.left_stride)
+    else:
+        tile(strip, rows, vectors, strip.left_stride, 1)
+
+
+cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across) noexcept nogil:
+    """Compute one tile and move below it. `left` has the strides `down` and `across`."""
     cdef vec sums[LOOP_ROWS][LOOP_VECTORS]
-    cdef Strip s = strip[0]
-    for _ in range(count):
-        for i in range(rows):
-            for j in range(vectors):
-                sums[i][j] = load(s.start + i * s.start_stride + j * LANES) if s.start else splat(0)
-        left, right = s.left, s.right
-        for _k in range(s.depth):
+    start = s.start
+    for i in range(rows):
+        for j in range(vectors):
+            sums[i][j] = load(start + j * LANES) if start else splat(0)
+        start = start + s.start_stride
+    s.start = start
+
+    left, right, step = s.left, s.right, s.right_stride
+    for k from 0 <= k < s.depth by PREFETCH_RUN:
+        if rows == LOOP_ROWS and s.rows_to_fetch > 0:
+            fetch_ahead(s, vectors)
+        for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
             for i in range(rows):
                 for j in range(vectors):
-                    sums[i][j] += splat(left[i * s.left_stride]) * load(right + j * LANES)
-            left += s.left_step
-            right += s.right_stride
-        for i in range(rows):
-            for j in range(vectors):
-                store(s.out + i * s.out_stride + j * LANES, sums[i][j])
-        s.left += rows * s.left_stride
-        s.out += rows * s.out_stride
-        if s.start:
-            s.start += rows * s.start_stride
-    strip.left, strip.out, strip.start = s.left, s.out, s.start
+                    sums[i][j] += splat(left[i * down]) * load(right + j * LANES)
+            left, right = left + across, right + step
+    s.left += rows * down
+
+    out = s.out
+    for i in range(rows):
+        for j in range(vectors):
+            store(out + j * LANES, sums[i][j])
+        out = out + s.out_stride
+    s.out = out
+
+
+cdef inline inlined fetch_ahead(Strip* s, int vectors) noexcept nogil:
+    for _ in range(PREFETCH_RUN // 4):
+        for offset from 0 <= offset < vectors * VECTOR_BYTES by CACHE_LINE:
+            prefetch(<const char*>s.next_right + offset)
+        s.next_right += s.right_stride
+    if s.next_left:
+        for _ in range(PREFETCH_RUN // 4):
+            prefetch(s.next_left)
+            s.next_left += s.left_stride
+    s.rows_to_fetch -= PREFETCH_RUN // 4
 
 
 cdef inline void multiply_by_transpose(Matrix out, Matrix left, Matrix right) noexcept nogil:

@@ -8,7 +8,7 @@ from fastmlp._core.matrix cimport (
     Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take,
 )
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, Block, Pass, Workspace, slopes_of, take_workspace, values_of,
+    BLOCK_ROWS, Block, Pass, Workspace, new_block, slopes_of, take_workspace, values_of,
 )
 from fastmlp._core.propagate cimport block_span, forward, read_inputs
 from fastmlp._core.simd cimport real
@@ -82,7 +82,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     cdef intp rows = ceil_div(skipped + vectors.count, job.directions)
     cdef Arena arena = Arena(job.scratch + worker * job.scratch_per_worker, 0)
     space = jacobian_space(job, &arena)
-    cdef Block block = Block(common, space.layers, Span(0, rows), top, NULL, 0, 0)
+    block = new_block(common, space.layers, Span(0, rows), top)
     read_inputs(&block)
     if not all_finite(values_of(&block, 0)):
         job.bad_input = True

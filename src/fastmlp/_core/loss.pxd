@@ -6,7 +6,7 @@ from fastmlp._core.activation cimport (
 from fastmlp._core.matrix cimport Matrix, intp, live_lanes, row
 from fastmlp._core.network cimport BLOCK_ROWS
 from fastmlp._core.simd cimport (
-    LANES, at_least, at_most, equal, flip, lane_numbers, less, load, magnitude, only, real,
+    LANES, at_least, at_most, equal, flip, lane, lane_numbers, less, load, magnitude, only, real,
     sign_bit, splat, store, total, vec,
 )
 from fastmlp._core.vecmath cimport Pair, exp, log
@@ -119,8 +119,8 @@ cdef inline void cross_entropy(
     activate(EXP, scores, NULL)
     store(sums + scores.rows, splat(1))
     for i in range(scores.rows):
-        sums[i] = live_total(row(scores, i), columns)
-        share = splat(masses[i] / sums[i])
+        whole = live_total(row(scores, i), columns)
+        sums[i], share = lane(whole, 0), splat(masses[i]) / whole
         for j from 0 <= j < columns by LANES:
             error = load(row(scores, i) + j) * share - load(row(targets, i) + j)
             store(row(gradient, i) + j, only(live_lanes(j, columns), error * splat(factors[i])))

@@ -85,6 +85,13 @@ cdef inline Matrix window(Matrix matrix, Span rows, Span columns) noexcept nogil
     return some_columns(some_rows(matrix, rows), columns)
 
 
+cdef inline Matrix as_one_row(Matrix matrix) noexcept nogil:
+    """The same vectors in one long row, if there are no gaps between them."""
+    if padded(matrix.columns) != matrix.stride:
+        return matrix
+    return Matrix(matrix.data, 1, matrix.rows * matrix.stride, matrix.rows * matrix.stride)
+
+
 cdef inline real* take(Arena* arena, intp count) noexcept nogil:
     cdef size_t start = arena.base + arena.used
     arena.used += ceil_div(count * sizeof(real), CACHE_LINE) * CACHE_LINE

@@ -79,6 +79,12 @@ cdef struct Block:
     intp parts
 
 
+cdef inline Block new_block(
+    const Pass* common, Workspace space, Span rows, intp position
+) noexcept nogil:
+    return Block(common, space, rows, position, NULL, 0, 0)
+
+
 cdef inline Workspace take_workspace(
     Arena* arena, const Pass* common, intp rows, bint with_slopes
 ) noexcept nogil:

@@ -2,7 +2,7 @@
 
 from fastmlp._core.matrix cimport Arena, Span, copy_out, intp, share
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, Block, Pass, Workspace, reads_sparse, take_workspace, values_of,
+    BLOCK_ROWS, Pass, Workspace, new_block, reads_sparse, take_workspace, values_of,
 )
 from fastmlp._core.propagate cimport block_count, block_span, forward, read_inputs, shares_columns
 from fastmlp._core.simd cimport real
@@ -60,8 +60,8 @@ cdef inline void predict_blocks(void* argument, intp task, int worker) noexcept 
 cdef inline void predict_block(Prediction* job, Span rows, int worker, Team* team) noexcept nogil:
     net = job.common.net
     cdef Arena arena = Arena(job.scratch + worker * job.scratch_per_worker, 0)
-    cdef Block block = Block(
-        &job.common, prediction_space(job, &arena), Span(0, rows.count), rows.start, team, 0, 0)
+    block = new_block(&job.common, prediction_space(job, &arena), Span(0, rows.count), rows.start)
+    block.team = team
     read_inputs(&block)
     if not reads_sparse(&job.common, 0) and not all_finite(values_of(&block, 0)):
         job.bad_input = True

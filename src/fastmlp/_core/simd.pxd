@@ -48,6 +48,12 @@ cdef extern from *:
     #define SINGLE (REAL_BYTES == 4)
     #define LANES (VECTOR_BYTES / REAL_BYTES)
     #define INLINED __attribute__((always_inline))
+    #define OUTLINED __attribute__((noinline))
+    #ifdef __clang__
+    #define INTERLEAVED __attribute__((flatten))
+    #else
+    #define INTERLEAVED __attribute__((flatten, optimize("schedule-insns", "sched-pressure")))
+    #endif
     #define PRIMITIVE static inline INLINED
 
     typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -65,6 +71,18 @@ cdef extern from *:
     #define EQUAL(a, b) ((bits)((a) == (b)))
     #define SPLAT(x) ((real)(x) - (vec){0})
     #define PREFETCH(at) __builtin_prefetch(at, 0, 2)
+    PRIMITIVE vec swap_lanes(vec x, int distance) {
+    #ifdef __clang__
+        vec swapped = x;
+        for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ distance];
+        return swapped;
+    #else
+        static const lane_bits numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        bits partners;
+        memcpy(&partners, numbers, sizeof(bits));
+        return __builtin_shuffle(x, partners ^ (lane_bits)distance);
+    #endif
+    }
     PRIMITIVE quad zip_quads(quad a, quad b, int i) { return (quad){a[i], b[i], a[i+1], b[i+1]}; }
     PRIMITIVE quad join_quads(quad a, quad b, int i) { return (quad){a[i], a[i+1], b[i], b[i+1]}; }
 
@@ -95,6 +113,11 @@ cdef extern from *:
     ctypedef unsigned long long bits
     # The return type of a function that must be inlined so that its arguments become constants.
     ctypedef void inlined "INLINED void"
+    # Of one that must not be, so that it has the registers to itself.
+    ctypedef void outlined "OUTLINED void"
+    # And of one whose independent chains of operations the compiler should mix. GCC has to be
+    # asked, and only here, because it makes the GEMM's register tile spill.
+    ctypedef void interleaved "INTERLEAVED void"
 
     enum:
         SINGLE
@@ -116,6 +139,7 @@ cdef extern from * nogil:
     # Both keep a NaN in x.
     vec at_least "AT_LEAST"(vec limit, vec x)
     vec at_most "AT_MOST"(vec limit, vec x)
+    vec swap_lanes(vec x, int distance)  # lane i gets lane i ^ distance
     vec root "ROOT"(vec x)
     void prefetch "PREFETCH"(const void* at)
 
@@ -156,23 +180,20 @@ cdef inline bint any_set(bits mask) noexcept nogil:
     return union_ != 0
 
 
-cdef inline real total(vec x) noexcept nogil:
-    """The sum of the lanes."""
-    cdef real lanes[LANES]
-    store(lanes, x)
-    return fold(lanes, False)
-
-
-cdef inline real largest(vec x) noexcept nogil:
-    cdef real lanes[LANES]
-    store(lanes, x)
-    return fold(lanes, True)
-
-
-cdef inline real fold(real* lanes, bint maximum) noexcept nogil:
-    # Halving keeps the chain of dependent operations short.
+cdef inline vec sum_across(vec x) noexcept nogil:
+    """The sum of the lanes, in every lane."""
     for level in range(1, 5):
-        half = LANES >> level
-        for i in range(half):
-            lanes[i] = max(lanes[i], lanes[i + half]) if maximum else lanes[i] + lanes[i + half]
-    return lanes[0]
+        if LANES >> level:
+            x += swap_lanes(x, LANES >> level)
+    return x
+
+
+cdef inline vec largest_across(vec x) noexcept nogil:
+    for level in range(1, 5):
+        if LANES >> level:
+            x = at_least(x, swap_lanes(x, LANES >> level))
+    return x
+
+
+cdef inline real total(vec x) noexcept nogil:
+    return lane(sum_across(x), 0)

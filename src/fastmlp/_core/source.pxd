@@ -6,7 +6,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from fastmlp._core.matrix cimport CACHE_LINE, Matrix, check, intp, padded, row
+from fastmlp._core.matrix cimport Matrix, as_one_row, check, intp, padded, row
 from fastmlp._core.simd cimport LANES, any_set, as_bits, load, prefetch, real, splat, store
 
 cdef enum:
@@ -122,24 +122,31 @@ cdef inline void gather(
 cdef inline void gather_from(
     const stored* data, const Source* source, const intp* order, intp position, Matrix into
 ) noexcept nogil:
-    cdef intp columns = into.columns, step = source.column_stride
-    cdef const char* start
+    cdef intp columns = into.columns, step = source.column_stride, stride = source.row_stride
+    cdef bint by_vectors = step == sizeof(stored) and columns >= LANES and not source.swapped
     check(position + into.rows <= source.rows and columns <= source.columns)
     for i in range(into.rows):
         if order and position + i + LOOKAHEAD < source.rows:
-            start = <const char*>data + order[position + i + LOOKAHEAD] * source.row_stride
-            for j from 0 <= j < min(columns * <intp>sizeof(stored), 4 * CACHE_LINE) by CACHE_LINE:
-                prefetch(start + j)
+            start = <const char*>data + order[position + i + LOOKAHEAD] * stride
+            prefetch(start)
             prefetch(start + (columns - 1) * step)
-        start = <const char*>data + row_at(order, position + i) * source.row_stride
+        start = <const char*>data + row_at(order, position + i) * stride
         values = row(into, i)
         store(values + padded(columns) - LANES, splat(0))
-        if step == sizeof(stored) and not source.swapped:  # a loop that the compiler vectorises
-            for j in range(columns):
-                values[j] = read(<const stored*>start + j, False)
+        if by_vectors:
+            for j from 0 <= j < columns - LANES by LANES:
+                read_vector(<const stored*>start + j, values + j)
+            read_vector(<const stored*>start + columns - LANES, values + columns - LANES)
         else:
             for j in range(columns):
                 values[j] = read(<const stored*>(start + j * step), source.swapped)
+
+
+cdef inline void read_vector(const stored* at, real* into) noexcept nogil:
+    cdef real lanes[LANES]
+    for i in range(LANES):
+        lanes[i] = read(at + i, False)
+    store(into, load(lanes))
 
 
 cdef inline real read(const stored* at, bint swapped) noexcept nogil:
@@ -164,6 +171,7 @@ cdef inline float widen(int half) noexcept nogil:
 
 cdef inline bint all_finite(Matrix matrix) noexcept nogil:
     poison = as_bits(splat(0))
+    matrix = as_one_row(matrix)
     for i in range(matrix.rows):
         for j from 0 <= j < matrix.columns by LANES:
             x = load(row(matrix, i) + j)

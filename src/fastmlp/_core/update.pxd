@@ -4,9 +4,10 @@
 
 from libc.math cimport NAN, pow, sqrt
 
-from fastmlp._core.matrix cimport Matrix, intp, row
+from fastmlp._core.matrix cimport Matrix, as_one_row, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, any_set, as_bits, equal, inlined, load, real, root, splat, store, total, vec, where,
+    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, real, root, splat, store, total,
+    vec, where,
 )
 
 cdef enum Method:
@@ -36,6 +37,13 @@ cdef struct Step:
     double eps
 
 
+cdef struct Sweep:
+    # The numbers of a `Step` and its `Rule` as vectors, and what has been seen so far.
+    vec scale, pull, keep, push, rate, eps, momentum, memory, fresh
+    vec squares
+    bits finite
+
+
 cdef inline int method_named(str name) except -1:
     return ("plain", "momentum", "nesterov", "adam", "rmsprop").index(name)
 
@@ -63,57 +71,79 @@ cdef inline Step at_rate(const Rule* rule, Step step, double rate, double decay)
     return step
 
 
-cdef inline double update(
-    const Rule* rule, const Step* step, Matrix values, Matrix gradient, real* firsts, real* seconds
+cdef inline interleaved update(
+    const Rule* rule, const Step* step, Matrix values, Matrix gradient, real* firsts, real* seconds,
+    double* squares,
 ) noexcept nogil:
-    """Update a tile, whose moments are laid out like it, and return its old sum of squares.
+    """Update a tile, whose moments are laid out like it, and give its old sum of squares.
 
-    A parameter that would overflow keeps its value, and the result is NaN.
+    A parameter that would overflow keeps its value, and `squares` gets NaN.
     """
-    cdef double squares = 0
     if rule.method == ADAM:
-        sweep(ADAM, rule, step, values, gradient, firsts, seconds, &squares)
+        sweep(ADAM, rule, step, values, gradient, firsts, seconds, squares)
     elif rule.method == RMSPROP:
-        sweep(RMSPROP, rule, step, values, gradient, firsts, seconds, &squares)
+        sweep(RMSPROP, rule, step, values, gradient, firsts, seconds, squares)
     elif rule.method == NESTEROV:
-        sweep(NESTEROV, rule, step, values, gradient, firsts, seconds, &squares)
+        sweep(NESTEROV, rule, step, values, gradient, firsts, seconds, squares)
     elif rule.method == MOMENTUM:
-        sweep(MOMENTUM, rule, step, values, gradient, firsts, seconds, &squares)
+        sweep(MOMENTUM, rule, step, values, gradient, firsts, seconds, squares)
     else:
-        sweep(PLAIN, rule, step, values, gradient, firsts, seconds, &squares)
-    return squares
+        sweep(PLAIN, rule, step, values, gradient, firsts, seconds, squares)
 
 
 cdef inline inlined sweep(
     int method, const Rule* rule, const Step* step, Matrix values, Matrix gradient, real* firsts,
     real* seconds, double* squares,
 ) noexcept nogil:
-    scale, pull, keep = splat(step.gradient_scale), splat(step.pull), splat(step.keep)
-    push, rate, eps = splat(step.push), splat(step.rate), splat(step.eps)
-    momentum, memory, fresh = splat(rule.momentum), splat(rule.memory), splat(1 - rule.memory)
-    cdef vec old, new, g, first, second = splat(0), direction, sums = splat(0)
-    finite = ~as_bits(splat(0))
+    cdef Sweep state
+    state.scale, state.pull = splat(step.gradient_scale), splat(step.pull)
+    state.keep, state.push = splat(step.keep), splat(step.push)
+    state.rate, state.eps = splat(step.rate), splat(step.eps)
+    state.momentum, state.memory = splat(rule.momentum), splat(rule.memory)
+    state.fresh, state.squares, state.finite = splat(1 - rule.memory), splat(0), ~as_bits(splat(0))
+    if gradient.stride == values.stride:
+        values, gradient = as_one_row(values), as_one_row(gradient)
+    # The square root and the division take long, so the compiler is given four vectors to mix.
+    cdef intp length = padded(values.columns), whole = length & -(4 * LANES)
     for i in range(values.rows):
-        gradients = row(gradient, i)
-        for j from 0 <= j < values.columns by LANES:
-            at = i * values.stride + j
-            old = load(values.data + at)
-            direction = g = load(gradients + j) * scale + pull * old
-            if method == ADAM or method == RMSPROP:
-                second = memory * load(seconds + at) + fresh * g * g
-                store(seconds + at, second)
-            if method == RMSPROP:
-                g = g / (root(second) + eps)
-            if method != PLAIN:
-                direction = first = momentum * load(firsts + at) + push * g
-                store(firsts + at, first)
-            if method == NESTEROV:
-                direction = momentum * first + push * g
-            if method == ADAM:
-                direction = first / (root(second) + eps)
-            new = keep * old - rate * direction
-            safe = equal((new + second) * 0.0, splat(0))
-            store(values.data + at, where(safe, new, old))
-            finite &= safe
-            sums += old * old
-    squares[0] = NAN if any_set(~finite) else total(sums)
+        at, g = i * values.stride, row(gradient, i)
+        w, m, v = values.data + at, firsts + at, seconds + at
+        for j from 0 <= j < whole by 4 * LANES:
+            advance(method, &state, w + j, g + j, m + j, v + j, 4)
+        for j from whole <= j < length by LANES:
+            advance(method, &state, w + j, g + j, m + j, v + j, 1)
+    squares[0] = NAN if any_set(~state.finite) else total(state.squares)
+
+
+cdef inline inlined advance(
+    int method, Sweep* s, real* values, const real* gradient, real* firsts, real* seconds, int count
+) noexcept nogil:
+    cdef vec old[4]
+    cdef vec first[4]
+    cdef vec second[4]
+    cdef vec direction[4]
+    cdef bint has_second = method == ADAM or method == RMSPROP
+    for i in range(count):
+        old[i] = load(values + i * LANES)
+        g = load(gradient + i * LANES) * s.scale + s.pull * old[i]
+        second[i] = s.memory * load(seconds + i * LANES) + s.fresh * g * g if has_second else splat(0)
+        if method == RMSPROP:
+            g = g / (root(second[i]) + s.eps)
+        first[i] = g if method == PLAIN else s.momentum * load(firsts + i * LANES) + s.push * g
+        if method == ADAM:
+            direction[i] = first[i] / (root(second[i]) + s.eps)
+        elif method == NESTEROV:
+            direction[i] = s.momentum * first[i] + s.push * g
+        else:
+            direction[i] = first[i]
+    for i in range(count):
+        if method != PLAIN:
+            store(firsts + i * LANES, first[i])
+        if has_second:
+            store(seconds + i * LANES, second[i])
+    for i in range(count):
+        moved = s.keep * old[i] - s.rate * direction[i]
+        safe = equal((moved + second[i]) * 0.0, splat(0))
+        store(values + i * LANES, where(safe, moved, old[i]))
+        s.finite &= safe
+        s.squares += old[i] * old[i]
