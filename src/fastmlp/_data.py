@@ -16,7 +16,7 @@ ClassWeight = Mapping[int, float] | Sequence[float] | Array | Literal["balanced"
 def prepare(
     state: State, loss: Loss, X: Any, y: Any, sample_weight: Any, threads: int | None
 ) -> Data:
-    X = _validation.finite_rows(X, state.sizes[0], state.dtype, threads)
+    X = _validation.finite_rows(X, state.engine.sizes[0], state.dtype, threads)
     rows = X.shape[0]
     if not rows:
         raise ValueError("X has no rows; at least one is needed")

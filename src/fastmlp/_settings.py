@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastmlp import _activations, _machine
+from fastmlp._core.records import TABLE_WIDTH, Table
 
 # A padded stride must still fit BLAS's 32-bit integers.
 LARGEST_LAYER = 2**31 - 1024
@@ -73,6 +74,17 @@ def sizes(given: Any, item_size: int) -> tuple[int, ...]:
             "memory than this machine has"
         )
     return widths
+
+
+def tables(given: Iterable[Table], width: int) -> list[Table]:
+    """Embeddings that fit within the first dense layer's inputs."""
+    checked = [Table(count("a table's entries", entries, 2), anchor) for entries, anchor in given]
+    if TABLE_WIDTH * len(checked) > width:
+        raise ValueError(f"{len(checked)} tables are too many for a layer of {width} inputs")
+    for entries, anchor in checked:
+        if anchor is not None and count("a table's anchor", anchor, 0) >= entries:
+            raise ValueError(f"the anchor {anchor} lies outside a table of {entries} entries")
+    return checked
 
 
 def activations(hidden: Any, output: Any, widths: Sequence[int]) -> tuple[str, ...]:

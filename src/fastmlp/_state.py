@@ -1,12 +1,13 @@
 """Everything that a network remembers: its parameters, its optimizer's moments, its randomness."""
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastmlp import _engine, _settings, _validation
-from fastmlp._core.records import Array, Rule
+from fastmlp._core.records import TABLE_WIDTH, Array, Rule, Table
 
 if TYPE_CHECKING:
     from fastmlp._core.engine import Engine
@@ -70,15 +71,27 @@ class State:
 
     The engine pads its blocks to suit the instruction set. Whatever leaves the process goes through
     `flatten`, which gives each group row by row: a layer's weights, then its biases.
+
+    With `tables`, an embedding and a scale come before the dense layers, and their groups after
+    those of the dense layers. `sizes` are the dense layers'; `engine.sizes[0]` counts the inputs.
     """
 
-    def __init__(self, sizes: Any, activation: Any, output: Any, dtype: Any, seed: int) -> None:
+    def __init__(
+        self,
+        sizes: Any,
+        activation: Any,
+        output: Any,
+        dtype: Any,
+        seed: int,
+        tables: Sequence[Table] | None = None,
+    ) -> None:
         self.dtype = _settings.dtype(dtype)
         self.sizes = _settings.sizes(sizes, self.dtype.itemsize)
         self.activations = _settings.activations(activation, output, self.sizes)
+        self.tables = None if tables is None else _settings.tables(tables, self.sizes[0])
         self.build = _engine.build_for(self.dtype)
         self.engine: Engine = self.build.Engine(
-            self.sizes, self.activations, _engine.blas_is_fast()
+            self.sizes, self.activations, _engine.blas_is_fast(), self.tables
         )
         self.groups = group_views(self.engine, self.engine.parameters)
         self.size = sum(group.size for group in self.groups)
@@ -123,8 +136,10 @@ class State:
     def export(self, training_state: bool) -> tuple[dict[str, Any], dict[str, Array]]:
         """Settings that JSON can hold, and contiguous arrays; see docs/format.md."""
         settings: dict[str, Any] = {"activations": list(self.activations)}
+        if self.tables is not None:
+            settings["anchors"] = [table.anchor for table in self.tables]
         with self.reading():
-            arrays = {name: group.copy() for name, group in self._named_groups()}
+            arrays = {name: group.copy() for name, group in self.named_groups().items()}
             if training_state:
                 settings["training"] = {
                     "seed": self.seed,
@@ -140,8 +155,14 @@ class State:
         """The inverse of `export`. The arrays alone decide how much memory is taken."""
         *hidden, output = settings["activations"]
         weights = [arrays[f"weights.{index}"] for index in range(len(hidden) + 1)]
-        state = cls(sizes_of(weights), hidden, output, weights[0].dtype, seed=0)
-        for name, group in state._named_groups():
+        tables = None
+        if "anchors" in settings:
+            tables = [
+                Table(arrays[f"tables.{index}"].size // TABLE_WIDTH, anchor)
+                for index, anchor in enumerate(settings["anchors"])
+            ]
+        state = cls(sizes_of(weights), hidden, output, weights[0].dtype, 0, tables)
+        for name, group in state.named_groups().items():
             group[...] = _validation.shaped(name, arrays[name], group.shape)
         if training := settings.get("training"):
             state.seed = _settings.count("seed", training["seed"], 0)
@@ -156,11 +177,12 @@ class State:
             state.fill(block, _validation.shaped(name, arrays[name], (state.size,)))
         return state
 
-    def _named_groups(self) -> list[tuple[str, Array]]:
-        return [
-            (f"{'biases' if index % 2 else 'weights'}.{index // 2}", group)
-            for index, group in enumerate(self.groups)
-        ]
+    def named_groups(self) -> dict[str, Array]:
+        layers = range(len(self.activations))
+        names = [f"{kind}.{index}" for index in layers for kind in ("weights", "biases")]
+        if self.tables is not None:
+            names += ["scale", *(f"tables.{index}" for index in range(len(self.tables)))]
+        return dict(zip(names, self.groups, strict=True))
 
     def _named_moments(self) -> list[tuple[str, Array]]:
         names = {None: [], "sgd": ["moments.first"]}.get(
@@ -171,12 +193,12 @@ class State:
 
 def group_views(engine: "Engine", block: Array) -> list[Array]:
     """The groups within a block that is laid out like the parameters, without their padding."""
-    groups = [
-        block[start : start + rows * stride].reshape(rows, stride)[:, :columns]
-        for start, rows, columns, stride in engine.layout
+    return [
+        block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
+        if len(shape) == 2
+        else block[start : start + shape[0]]
+        for start, shape, stride in engine.layout
     ]
-    groups[1::2] = [bias[0] for bias in groups[1::2]]
-    return groups
 
 
 def sizes_of(weights: list[Array]) -> list[int]:

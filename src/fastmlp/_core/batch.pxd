@@ -9,40 +9,26 @@
 # Shapes alone decide which, and where the shards begin, so no sum depends on the thread count.
 
 from fastmlp._core.activation cimport SOFTMAX
-from fastmlp._core.dense cimport bias_gradient, weight_gradient
-from fastmlp._core.gemm cimport BLAS_ROWS
 from fastmlp._core.loss cimport Objective, measure_loss, takes_raw_scores
 from fastmlp._core.matrix cimport (
     Arena, Matrix, Span, ceil_div, copy_out, intp, row, share, some_rows, take, take_doubles,
-    window,
 )
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, Block, Group, Network, Pass, Workspace, new_block, reads_sparse,
-    same_place, slopes_of, take_workspace, values_of,
+    BLOCK_ROWS, Pass, Workspace, new_block, reads_sparse, same_place, slopes_of, take_workspace,
+    values_of,
 )
 from fastmlp._core.propagate cimport (
     backward, block_count, block_span, forward, read_inputs, shares_columns,
 )
 from fastmlp._core.simd cimport LANES, load, real, store
 from fastmlp._core.source cimport Source, gather, row_at
+from fastmlp._core.tiles cimport Tile, form_gradient, list_tiles, parameters_of
 from fastmlp._core.workers cimport Team, interrupted, run
 
 cdef enum:
     MOST_SHARDS = 16
     LEAST_SHARD_ROWS = 48
     SLICE_ROWS = 3 * BLOCK_ROWS  # a shard adds to its gradient after so many rows
-    # Larger tiles are faster, so they grow as long as enough are left for many cores.
-    LEAST_TILES = 16
-    TILE_ROWS = BLAS_ROWS
-    WIDE_TILE = 256
-    SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
-
-
-cdef struct Tile:
-    # A piece of a parameter group: the unit of work for gradients and updates.
-    const Group* group
-    Span rows
-    Span columns
 
 
 cdef struct BatchSpace:
@@ -117,36 +103,6 @@ cdef inline void lay_out_batch(Batch* job, intp rows, Arena* arena) noexcept nog
     job.tiles = <Tile*>take(arena, job.tile_count * ceil_div(sizeof(Tile), sizeof(real)))
     if arena.base:
         list_tiles(&job.common, job.tiles)
-
-
-cdef inline intp tile_height(const Pass* common, intp stage) noexcept nogil:
-    if reads_sparse(common, stage):
-        return SPARSE_TILE_ROWS
-    return 2 * TILE_ROWS if common.net.size >= LEAST_TILES * 2 * TILE_ROWS * WIDE_TILE else TILE_ROWS
-
-
-cdef inline intp tile_width(const Network* net) noexcept nogil:
-    return WIDE_TILE if net.size >= LEAST_TILES * TILE_ROWS * WIDE_TILE else WIDE_TILE // 2
-
-
-cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
-    """Count the tiles and, unless `tiles` is NULL, write them. Neighbours read the same deltas."""
-    cdef intp count = 0, width = tile_width(common.net)
-    for index in range(common.net.group_count):
-        group = &common.net.groups[index]
-        height = tile_height(common, group.stage)
-        for left from 0 <= left < group.values.columns by width:
-            columns = Span(left, min(width, group.values.columns - left))
-            for top from 0 <= top < group.values.rows by height:
-                if tiles:
-                    rows = Span(top, min(height, group.values.rows - top))
-                    tiles[count] = Tile(group, rows, columns)
-                count += 1
-    return count
-
-
-cdef inline Matrix parameters_of(const Tile* tile) noexcept nogil:
-    return window(tile.group.values, tile.rows, tile.columns)
 
 
 cdef inline double propagate_batch(Batch* job) noexcept nogil:
@@ -235,15 +191,6 @@ cdef inline void propagate_block(
         copy_out(slopes_of(&block, 0), job.input_gradient + position * net.layers[0].size)
     elif not job.loss_only:
         backward(&block, 1)
-
-
-cdef inline void form_gradient(
-    const Block* block, const Tile* tile, Matrix out, bint accumulate
-) noexcept nogil:
-    if tile.group.is_bias:
-        bias_gradient(block, tile.group.stage, tile.columns, out, accumulate)
-    else:
-        weight_gradient(block, tile.group.stage, tile.rows, tile.columns, out, accumulate)
 
 
 cdef inline void gradient_of(const Batch* job, const Tile* tile, Matrix out) noexcept nogil:

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastmlp._core.records import Array, Data, Objective, Rule
+from fastmlp._core.records import Array, Data, Objective, Rule, Table
 
 class Engine:
     sizes: tuple[int, ...]
     dtype: np.dtype[Any]
     parameters: Array
-    layout: list[tuple[int, int, int, int]]
+    layout: list[tuple[int, tuple[int, ...], int]]
     steps: int
     random_state: int
     def __init__(
-        self, sizes: Sequence[int], activations: Sequence[str], blas_is_fast: bool
+        self, sizes: Sequence[int], activations: Sequence[str], blas_is_fast: bool, tables: Sequence[Table] | None = None
     ) -> None: ...
     def new_block(self, copies: int = 1) -> Array: ...
     def begin_reading(self) -> int: ...

@@ -5,7 +5,6 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
@@ -14,11 +13,10 @@ from fastmlp._core.activation cimport activate, activation_named, softmax
 from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch
 from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
+from fastmlp._core.layout cimport build_network, free_network, place_parameters
 from fastmlp._core.loss cimport Objective, loss_named
-from fastmlp._core.matrix cimport (
-    CACHE_LINE, Arena, Matrix, ceil_div, intp, padded, stride_for, take,
-)
-from fastmlp._core.network cimport Group, Layer, Network, Pass, Stage
+from fastmlp._core.matrix cimport CACHE_LINE, Matrix, ceil_div, intp, padded
+from fastmlp._core.network cimport WEIGHTS, Network, Pass
 from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.propagate cimport work_of
 from fastmlp._core.scan cimport Scan, scan
@@ -73,29 +71,17 @@ cdef class Engine:
     cdef long writer
     cdef int readers
 
-    def __cinit__(self, sizes, activations, bint blas_is_fast):
-        net = &self.net
-        net.depth, net.group_count = len(activations), 2 * len(activations)
-        net.blas_is_fast = blas_is_fast
-        net.layers = <Layer*>PyMem_Calloc(net.depth + 1, sizeof(Layer))
-        net.stages = <Stage*>PyMem_Calloc(net.depth, sizeof(Stage))
-        net.groups = <Group*>PyMem_Calloc(net.group_count, sizeof(Group))
-        if not (net.layers and net.stages and net.groups):
-            raise MemoryError
-        for index in range(net.depth):
-            net.stages[index].activation = activation_named(activations[index])
-        lay_out_layers(net, sizes)
-        lay_out_parameters(net, NULL)
-        self.sizes = sizes
+    def __cinit__(self, sizes, activations, bint blas_is_fast, tables=None):
+        build_network(&self.net, sizes, activations, tables)
+        self.net.blas_is_fast = blas_is_fast
+        self.sizes = self.net.layers[0].size, *sizes[1:]
 
     def __init__(self, *_):
         self.parameters = self.new_block()
-        lay_out_parameters(&self.net, <real*>address(self.parameters))
+        place_parameters(&self.net, <real*>address(self.parameters))
 
     def __dealloc__(self):
-        PyMem_Free(self.net.layers)
-        PyMem_Free(self.net.stages)
-        PyMem_Free(self.net.groups)
+        free_network(&self.net)
 
     @property
     def dtype(self):
@@ -103,12 +89,12 @@ cdef class Engine:
 
     @property
     def layout(self):
-        """Each group's offset, rows, columns and stride within a block."""
+        """Each group's offset, shape and stride within a block."""
         places = []
         for group in self.net.groups[:self.net.group_count]:
             values = group.values
-            offset = values.data - self.net.parameters
-            places.append((offset, values.rows, values.columns, values.stride))
+            shape = tuple([values.rows, values.columns][group.kind != WEIGHTS:])
+            places.append((values.data - self.net.parameters, shape, values.stride))
         return places
 
     def new_block(self, intp copies=1):
@@ -188,7 +174,7 @@ cdef class Engine:
         memset(&job, 0, sizeof(job))
         if not (self.begin_pass(&job.common, X, None) and are_threads(threads)):
             return None
-        if job.common.inputs.row_starts:
+        if job.common.inputs.row_starts or self.net.first_dense:
             return None
         cdef intp inputs = self.net.layers[0].size, outputs = self.net.layers[self.net.depth].size
         cdef cnp.npy_intp[3] shape = [job.common.batch_rows, outputs, inputs]
@@ -301,39 +287,10 @@ cdef bint can_receive(object out, int ndim, cnp.npy_intp* shape, const Source* i
         and not overlaps(inputs, <char*>address(out), cnp.PyArray_NBYTES(out)))
 
 
-cdef int lay_out_layers(Network* net, object sizes) except -1:
-    cdef intp width = 0
-    for position in range(1, net.depth + 2):
-        index = position % (net.depth + 1)
-        stride = stride_for(sizes[index])
-        net.layers[index] = Layer(sizes[index], stride, width)
-        width += stride
-        if index:
-            net.widest = max(net.widest, stride)
-    for position in range(1, net.depth + 1):
-        index = position % net.depth
-        net.stages[index].transpose_offset = net.transposes_size
-        rows = ceil_div(net.layers[index + 1].size, 4) * 4
-        net.transposes_size += rows * net.layers[index].stride
-    return 0
-
-
-cdef void lay_out_parameters(Network* net, real* block) noexcept:
-    """Place the groups in a block, or with NULL only measure it."""
-    cdef Arena arena = Arena(<size_t>block, 0)
-    for index in range(net.depth):
-        stage, inputs, layer = &net.stages[index], net.layers[index].size, net.layers[index + 1]
-        weights = Matrix(take(&arena, inputs * layer.stride), inputs, layer.size, layer.stride)
-        bias = Matrix(take(&arena, layer.stride), 1, layer.size, layer.stride)
-        stage.weights, stage.bias = weights, bias.data
-        net.groups[2 * index] = Group(weights, index, False)
-        net.groups[2 * index + 1] = Group(bias, index, True)
-    net.parameters, net.size = block, arena.used // sizeof(real)
-
-
 def single_layer(cnp.ndarray W, cnp.ndarray b, activation, blas_is_fast, bint borrow):
     """An engine for one layer. With `borrow` it only predicts, from W and b in place if it can."""
-    cdef Engine engine = Engine.__new__(Engine, (W.shape[0], W.shape[1]), [activation], blas_is_fast)
+    sizes = W.shape[0], W.shape[1]
+    cdef Engine engine = Engine.__new__(Engine, sizes, [activation], blas_is_fast)
     stage = &engine.net.stages[0]
     if borrow and W.shape[1] % LANES == 0 and is_plain(W) and is_plain(b):
         engine.parameters = W, b

@@ -3,16 +3,15 @@
 from libc.math cimport NAN, isfinite, isnan, sqrt
 from libc.stdint cimport uint64_t
 
-from fastmlp._core.batch cimport (
-    WIDE_TILE, Batch, gradient_of, lay_out_batch, parameters_of, propagate_batch, tile_height,
-    tile_width,
-)
+from fastmlp._core.batch cimport Batch, gradient_of, lay_out_batch, propagate_batch
 from fastmlp._core.dense cimport FEW_ROWS, refresh_transpose
-from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, padded, row, take, take_doubles
-from fastmlp._core.network cimport same_place
+from fastmlp._core.embedding cimport from_differences, to_differences
+from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, row, stride_for, take, take_doubles
+from fastmlp._core.network cimport WEIGHTS, same_place
 from fastmlp._core.noise cimport draw, shuffle_in
-from fastmlp._core.simd cimport real
+from fastmlp._core.simd cimport LANES, real
 from fastmlp._core.source cimport row_at
+from fastmlp._core.tiles cimport largest_tile, parameters_of
 from fastmlp._core.update cimport Rule, Step, at_rate, plan_step, update
 from fastmlp._core.workers cimport interrupted, run
 
@@ -58,7 +57,10 @@ cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
         common.transposes = take(&arena, size)
     if job.updates and job.rule.clip_norm:
         job.gradient = take(&arena, net.size)
-    job.tile_buffer_size = tile_height(common, 0) * tile_width(net)
+    for index in range(net.group_count):
+        tile = largest_tile(common, &net.groups[index])
+        size = tile.rows.count * stride_for(tile.columns.count)
+        job.tile_buffer_size = max(job.tile_buffer_size, size)
     job.tile_buffers = take(&arena, batch.team.size * job.tile_buffer_size)
     job.tile_squares = take_doubles(&arena, batch.tile_count)
     return arena.used
@@ -139,7 +141,7 @@ cdef inline double total_squares(const Epoch* job) noexcept nogil:
 cdef inline void transpose_tile(void* argument, intp index, int worker) noexcept nogil:
     batch = &(<Epoch*>argument).batch
     tile = &batch.tiles[index]
-    if not tile.group.is_bias and (tile.group.stage or batch.input_gradient):
+    if tile.group.kind == WEIGHTS and (tile.group.stage or batch.input_gradient):
         refresh_transpose(&batch.common, tile.group.stage, tile.rows, tile.columns)
 
 
@@ -156,15 +158,16 @@ cdef inline void store_tile(void* argument, intp index, int worker) noexcept nog
 
 cdef inline double sum_of_squares(Matrix matrix) noexcept nogil:
     # In double, since clipping exists for gradients whose squares may overflow.
-    cdef double sums[WIDE_TILE]
+    cdef double sums[LANES]
     cdef double squares = 0
-    for j in range(matrix.columns):
-        sums[j] = 0
+    for lane in range(LANES):
+        sums[lane] = 0
     for i in range(matrix.rows):
-        for j in range(matrix.columns):
-            sums[j] += <double>row(matrix, i)[j] * row(matrix, i)[j]
-    for j in range(matrix.columns):
-        squares += sums[j]
+        for j from 0 <= j < matrix.columns by LANES:
+            for lane in range(LANES):
+                sums[lane] += <double>row(matrix, i)[j + lane] * row(matrix, i)[j + lane]
+    for lane in range(LANES):
+        squares += sums[lane]
     return squares
 
 
@@ -179,7 +182,7 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
         return  # only a large batch's tiles take long enough to be worth leaving half done
     else:
         buffer = job.tile_buffers + worker * job.tile_buffer_size
-        gradient = Matrix(buffer, values.rows, values.columns, padded(values.columns))
+        gradient = Matrix(buffer, values.rows, values.columns, stride_for(values.columns))
         gradient_of(&job.batch, tile, gradient)
 
     cdef double rate = job.rate, decay = job.rule.weight_decay
@@ -187,11 +190,15 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
         scales = job.group_scales + 2 * (tile.group - net.groups)
         rate, decay = rate * scales[0], decay * scales[1]
     cdef Step step = at_rate(&job.rule, job.step, rate, decay)
-    if not tile.group.is_bias:
+    if tile.group.kind == WEIGHTS:
         step.pull += job.penalty
     firsts = same_place(net, values, job.moments).data
     cdef double squares
+    if tile.group.anchor >= 0:
+        to_differences(tile.group, gradient.data)
     update(&job.rule, &step, values, gradient, firsts, firsts + net.size, &squares)
-    job.tile_squares[index] = squares if isnan(squares) or not tile.group.is_bias else 0
+    if tile.group.anchor >= 0:
+        from_differences(tile.group)
+    job.tile_squares[index] = squares if isnan(squares) or tile.group.kind == WEIGHTS else 0
     if job.more_batches and job.batch.common.transposes:
         transpose_tile(job, index, worker)

@@ -24,16 +24,21 @@ cdef struct Layer:
 
 
 cdef struct Stage:
-    Matrix weights  # inputs × outputs
+    Matrix weights  # inputs × outputs, or one row of scales
     real* bias
     int activation
     intp transpose_offset
 
 
+cdef enum Kind:
+    WEIGHTS, BIAS, SCALE, TABLE
+
+
 cdef struct Group:
-    Matrix values
+    Matrix values  # one row, except for weights
+    int kind
     intp stage
-    bint is_bias
+    intp anchor  # of a number's table; otherwise −1
 
 
 cdef struct Network:
@@ -41,7 +46,10 @@ cdef struct Network:
     Layer* layers
     Stage* stages
     intp group_count
-    Group* groups
+    Group* groups  # each dense stage's weights and bias; then the scale and the tables, if any
+    intp first_dense  # 2 after an embedding stage and a scale stage; otherwise 0
+    intp table_count
+    Group* tables
     real* parameters
     intp size  # of the parameter block, with its padding
     intp transposes_size

@@ -1,10 +1,13 @@
 # Take a block of rows through the stages, and cut a batch into such blocks.
 
-from fastmlp._core.activation cimport SOFTMAX, softmax
+from fastmlp._core.activation cimport IDENTITY, SOFTMAX, activate, softmax
 from fastmlp._core.dense cimport dense_backward, dense_forward
+from fastmlp._core.embedding cimport embed, scale_columns
 from fastmlp._core.gemm cimport BLAS_COLUMNS, blas_band
 from fastmlp._core.matrix cimport Span, ceil_div, intp, share
-from fastmlp._core.network cimport BLOCK_ROWS, TILE_COLUMNS, Block, Pass, reads_sparse, values_of
+from fastmlp._core.network cimport (
+    BLOCK_ROWS, TILE_COLUMNS, Block, Pass, reads_sparse, slopes_of, values_of,
+)
 from fastmlp._core.source cimport gather
 from fastmlp._core.sparse cimport entries_per_row
 from fastmlp._core.workers cimport Task, Team, run
@@ -55,7 +58,12 @@ cdef inline void read_inputs(const Block* block) noexcept nogil:
 
 cdef inline void forward(Block* block) noexcept nogil:
     net = block.common.net
-    for stage in range(net.depth):
+    if net.first_dense:
+        embed(block)
+        scale_columns(values_of(block, 2), values_of(block, 1), net.stages[1].weights.data)
+        if block.space.slopes:
+            activate(IDENTITY, values_of(block, 2), slopes_of(block, 2).data)
+    for stage in range(net.first_dense, net.depth):
         over_columns(block, stage, forward_tile, net.layers[stage + 1].size)
     if net.stages[net.depth - 1].activation == SOFTMAX and not block.common.raw_output:
         softmax(values_of(block, net.depth))
@@ -63,8 +71,10 @@ cdef inline void forward(Block* block) noexcept nogil:
 
 cdef inline void backward(Block* block, intp down_to_layer) noexcept nogil:
     net = block.common.net
-    for stage in range(net.depth - 1, down_to_layer - 1, -1):
+    for stage in range(net.depth - 1, max(down_to_layer, net.first_dense) - 1, -1):
         over_columns(block, stage, backward_tile, net.layers[stage].size)
+    if net.first_dense:
+        scale_columns(slopes_of(block, 1), slopes_of(block, 2), net.stages[1].weights.data)
 
 
 cdef inline void over_columns(Block* block, intp stage, Task task, intp columns) noexcept nogil:

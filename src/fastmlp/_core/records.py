@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+TABLE_WIDTH = 4
+"""How many numbers an embedding gives for one input."""
+
 
 class SparseRows(NamedTuple):
     """Checked compressed sparse rows: values of the engine's dtype, and sorted indices."""
@@ -29,6 +32,14 @@ class Data(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.y if self.rows is None else self.rows)
+
+
+class Table(NamedTuple):
+    """The embedding of one input; see embedding.pxd."""
+
+    entries: int
+    anchor: int | None = None
+    """For a number, the entry from which the optimizer's differences run outwards."""
 
 
 class Objective(NamedTuple):

@@ -1,0 +1,67 @@
+# Pieces of the parameter groups: the units of work for gradients and updates.
+
+from fastmlp._core.dense cimport bias_gradient, weight_gradient
+from fastmlp._core.embedding cimport scale_gradient, table_gradient
+from fastmlp._core.gemm cimport BLAS_ROWS
+from fastmlp._core.matrix cimport Matrix, Span, intp, window
+from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse
+
+cdef enum:
+    # Larger tiles are faster, so they grow for as long as this many are left for the cores.
+    LEAST_TILES = 16
+    TILE_ROWS = BLAS_ROWS
+    WIDE_TILE = 256
+    SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
+
+
+cdef struct Tile:
+    const Group* group
+    Span rows
+    Span columns
+
+
+cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
+    """Count the tiles and, unless `tiles` is NULL, write them. Neighbours read the same deltas."""
+    cdef intp count = 0
+    for index in range(common.net.group_count):
+        group = &common.net.groups[index]
+        largest = largest_tile(common, group)
+        for left from 0 <= left < group.values.columns by largest.columns.count:
+            columns = Span(left, min(largest.columns.count, group.values.columns - left))
+            for top from 0 <= top < group.values.rows by largest.rows.count:
+                if tiles:
+                    rows = Span(top, min(largest.rows.count, group.values.rows - top))
+                    tiles[count] = Tile(group, rows, columns)
+                count += 1
+    return count
+
+
+cdef inline Tile largest_tile(const Pass* common, const Group* group) noexcept nogil:
+    cdef intp room = common.net.size // (LEAST_TILES * TILE_ROWS * WIDE_TILE)
+    cdef intp height = 2 * TILE_ROWS if room >= 2 else TILE_ROWS
+    cdef intp width = WIDE_TILE if room >= 1 else WIDE_TILE // 2
+    if reads_sparse(common, group.stage):
+        height = SPARSE_TILE_ROWS
+    if group.kind == TABLE:  # whole, as its update runs along it
+        width = group.values.columns
+    height, width = min(height, group.values.rows), min(width, group.values.columns)
+    return Tile(group, Span(0, height), Span(0, width))
+
+
+cdef inline Matrix parameters_of(const Tile* tile) noexcept nogil:
+    return window(tile.group.values, tile.rows, tile.columns)
+
+
+cdef inline void form_gradient(
+    const Block* block, const Tile* tile, Matrix out, bint accumulate
+) noexcept nogil:
+    """Sum a tile's gradient over the rows of a block that has been through the backward pass."""
+    group = tile.group
+    if group.kind == WEIGHTS:
+        weight_gradient(block, group.stage, tile.rows, tile.columns, out, accumulate)
+    elif group.kind == BIAS:
+        bias_gradient(block, group.stage, tile.columns, out, accumulate)
+    elif group.kind == SCALE:
+        scale_gradient(block, tile.columns, out, accumulate)
+    else:
+        table_gradient(block, group, out, accumulate)
