@@ -33,7 +33,9 @@ def gradient_of(state, data):
     return block
 
 
-@pytest.mark.parametrize(("tables", "passed"), [(TABLES, 3), (TABLES, 0), ([], 1), (TABLES * 40, 9)])
+@pytest.mark.parametrize(
+    ("tables", "passed"), [(TABLES, 3), (TABLES, 0), ([], 1), (TABLES * 40, 9)]
+)
 def test_outputs_match_interpolation(tables, passed, dtype, build, rng):
     state = embedded_network(rng, dtype, tables, passed)
     X = rows_for(state, 70, rng).X
@@ -69,7 +71,9 @@ def test_groups_have_their_own_rates_and_numbers_move_by_their_differences(isa, 
     gradients = group_views(state.engine, gradient_of(state, data))
     expected = []
     anchors = [None] * 5 + [table.anchor for table in TABLES]
-    for values, gradient, (rate, decay), anchor in zip(state.groups, gradients, scales, anchors, strict=True):
+    for values, gradient, (rate, decay), anchor in zip(
+        state.groups, gradients, scales, anchors, strict=True
+    ):
         if anchor is not None:
             # Entry k is the sum of the differences from the anchor to k.
             k, j = np.ogrid[: len(values) // 4, : len(values) // 4]

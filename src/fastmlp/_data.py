@@ -20,7 +20,7 @@ def prepare(
     rows = X.shape[0]
     if not rows:
         raise ValueError("X has no rows; at least one is needed")
-    y = loss.targets(y, rows, state.sizes[-1], state.dtype)
+    y = loss.targets(y, rows, state.sizes[-1], state.dtype, threads)
     if sample_weight is None:
         return Data(X, y)
     return Data(X, y, _validation.row_weights("sample_weight", sample_weight, rows, state.dtype))

@@ -39,10 +39,10 @@ class Loss:
     def target_widths(self, outputs: int) -> tuple[int, ...]:
         return (outputs,)
 
-    def targets(self, y: Any, rows: int, outputs: int, dtype: DType) -> Array:
+    def targets(self, y: Any, rows: int, outputs: int, dtype: DType, threads: int | None) -> Array:
         """Check y, and return it as a matrix."""
         y = _validation.targets("y", y, rows, self.target_widths(outputs))
-        return _validation.finite("y", y, dtype, 1, self.bounds)
+        return _validation.finite("y", y, dtype, threads, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -142,12 +142,12 @@ class CrossEntropy(Loss):
     def objective(self, outputs: int) -> Objective:
         return Objective(self.name, 1.0, smoothing=self.label_smoothing)
 
-    def targets(self, y: Any, rows: int, outputs: int, dtype: DType) -> Array:
+    def targets(self, y: Any, rows: int, outputs: int, dtype: DType, threads: int | None) -> Array:
         y = _validation.targets("y", y, rows, (1, outputs))
         if y.shape[1] == 1:
             labels = Bounds(0, outputs - 1, True, f"a whole class label from 0 to {outputs - 1}")
-            return _validation.finite("y", y, dtype, 1, labels)
-        return _validation.probabilities(_validation.finite("y", y, dtype, 1, _PROBABILITY))
+            return _validation.finite("y", y, dtype, threads, labels)
+        return _validation.probabilities(_validation.finite("y", y, dtype, threads, _PROBABILITY))
 
 
 _BY_NAME = {kind.name: kind() for kind in Loss.__subclasses__()}

@@ -10,7 +10,7 @@ from fastmlp._core.simd cimport (
     real, splat, store, sum_across, vec, where,
 )
 from fastmlp._core.vecmath cimport (
-    Pair, exp, expm1_moderate, log1p_unit, normal_distribution, sine_and_cosine, tanh,
+    Pair, exp, exp_below, expm1_moderate, log1p_unit, normal_distribution, sine_and_cosine, tanh,
 )
 
 cdef enum Activation:
@@ -67,7 +67,7 @@ cdef inline inlined apply(Function function, Matrix tile, real* slopes) noexcept
         if slopes:
             apply_along(function, row(tile, i), slopes + i * tile.stride, True, length)
         else:
-            apply_along(function, row(tile, i), NULL, False, length)
+            apply_along(function, row(tile, i), row(tile, i), False, length)
 
 
 cdef inline inlined apply_along(
@@ -107,7 +107,7 @@ cdef inline Pair leaky_relu(vec x) noexcept nogil:
 
 
 cdef inline Pair sigmoid(vec x) noexcept nogil:
-    cdef vec decay = exp(-magnitude(x))
+    cdef vec decay = exp_below(-magnitude(x))
     cdef vec upper = splat(1) / (decay + 1.0)
     return Pair(where(less(x, splat(0)), decay * upper, upper), decay * upper * upper)
 
@@ -145,7 +145,7 @@ cdef inline Pair silu(vec x) noexcept nogil:
 
 cdef inline Pair mish(vec x) noexcept nogil:
     # tanh(softplus x) = n / (n + 2) with n = eˣ(eˣ + 2), which rounds to 1 from x = 20 on.
-    cdef vec grown = exp(at_most(splat(20), x))
+    cdef vec grown = exp_below(at_most(splat(20), x))
     cdef vec n = grown * (grown + 2.0)
     cdef vec inverse = splat(1) / (n + 2.0)
     cdef vec slope = (n - grown) * inverse * inverse * 4.0
@@ -153,7 +153,7 @@ cdef inline Pair mish(vec x) noexcept nogil:
 
 
 cdef inline Pair softplus(vec x) noexcept nogil:
-    return Pair(at_least(splat(0), x) + log1p_unit(exp(-magnitude(x))), sigmoid(x).value)
+    return Pair(at_least(splat(0), x) + log1p_unit(exp_below(-magnitude(x))), sigmoid(x).value)
 
 
 cdef inline Pair exponential(vec x) noexcept nogil:

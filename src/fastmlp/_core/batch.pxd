@@ -119,6 +119,7 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
     space = batch_space(job, 0)
     if shares_columns(&job.team, rows):
         propagate_block(job, &space, Span(0, rows), job.rows.start, &job.team)
+        interrupted(&job.team, 0)
     else:
         job.parts = block_count(&job.common, rows, job.team.size)
         run(&job.team, propagate_part, job, job.parts)
@@ -162,7 +163,7 @@ cdef inline void propagate_shard(void* argument, intp index, int worker) noexcep
 
 
 cdef inline void propagate_block(
-    const Batch* job, const BatchSpace* space, Span rows, intp position, Team* team
+    Batch* job, const BatchSpace* space, Span rows, intp position, Team* team
 ) noexcept nogil:
     common, net = &job.common, job.common.net
     block = new_block(common, space.layers, rows, position)
@@ -193,7 +194,7 @@ cdef inline void propagate_block(
         backward(&block, 1)
 
 
-cdef inline void gradient_of(const Batch* job, const Tile* tile, Matrix out) noexcept nogil:
+cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept nogil:
     """Write a tile of the batch's gradient."""
     net = job.common.net
     if not job.most_shards:

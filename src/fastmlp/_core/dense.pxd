@@ -19,10 +19,14 @@ from fastmlp._core.network cimport (
 )
 from fastmlp._core.noise cimport drop_out
 from fastmlp._core.simd cimport LANES, aligned_real, load, real, splat, store
+from fastmlp._core.source cimport all_finite
 from fastmlp._core.sparse cimport sparse_forward, sparse_gradient
 
-cdef enum:
-    FEW_ROWS = 4  # up to here, dot products beat transposing the weights
+
+cdef inline bint uses_transpose(const Pass* common, intp stage) noexcept nogil:
+    """Whether enough rows share Wᵀ to pay for it. Otherwise dot products do, long ones best."""
+    cdef intp length = common.net.stages[stage].weights.columns
+    return common.most_rows > 2 and common.most_rows > 24 * length // (length + 256)
 
 
 cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
@@ -42,6 +46,10 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     else:
         product = Product(out, values_of(block, index), False, weights, bias, False)
         multiply(&product, band_of(common, index))
+        # An input that is not finite spoils its whole row, so one column tells before any
+        # activation can hide it.
+        if index == 0 and columns.start == 0 and not all_finite(some_columns(out, Span(0, 1))):
+            common.suspect = True
 
     cdef bint is_last = index + 1 == common.net.depth
     cdef real* slopes = NULL
@@ -71,7 +79,7 @@ cdef inline void pull_back(
 ) noexcept nogil:
     """out = some columns of deltas · Wᵀ."""
     cdef Product product
-    if common.transposes:
+    if uses_transpose(common, stage):
         transposed = some_columns(transpose_of(common, stage), columns)
         product = Product(out, deltas, False, transposed, NULL, False)
         multiply(&product, band_of(common, stage))
@@ -114,6 +122,8 @@ cdef inline void refresh_transpose(
     const Pass* common, intp stage, Span rows, Span columns
 ) noexcept nogil:
     """Bring Wᵀ up to date with a tile of W."""
+    if not uses_transpose(common, stage):
+        return
     weights = common.net.stages[stage].weights
     into = window(transpose_of(common, stage), columns, rows)
     if rows.start + rows.count == weights.rows and weights.rows % LANES:

@@ -8,6 +8,7 @@
 from fastmlp._core.matrix cimport Matrix, Span, fill_rows, intp, padded, row, some_columns
 from fastmlp._core.network cimport Block, Group, slopes_of, values_of
 from fastmlp._core.simd cimport LANES, load, load_quad, real, splat, store, store_quad
+from fastmlp._core.source cimport all_finite
 
 cdef enum:
     ENTRY = 4  # numbers in a table's entry: one `quad`
@@ -29,6 +30,8 @@ cdef inline Place place_in(const Group* table, real position) noexcept nogil:
 cdef inline void embed(const Block* block) noexcept nogil:
     net = block.common.net
     inputs, out = values_of(block, 0), values_of(block, 1)
+    if not all_finite(inputs):
+        block.common.suspect = True
     for i in range(out.rows):
         given, embedded = row(inputs, i), row(out, i)
         store(embedded + padded(out.columns) - LANES, splat(0))

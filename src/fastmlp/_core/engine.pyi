@@ -15,7 +15,11 @@ class Engine:
     steps: int
     random_state: int
     def __init__(
-        self, sizes: Sequence[int], activations: Sequence[str], blas_is_fast: bool, tables: Sequence[Table] | None = None
+        self,
+        sizes: Sequence[int],
+        activations: Sequence[str],
+        blas_is_fast: bool,
+        tables: Sequence[Table] | None = None,
     ) -> None: ...
     def new_block(self, copies: int = 1) -> Array: ...
     def begin_reading(self) -> int: ...

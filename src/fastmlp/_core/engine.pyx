@@ -166,7 +166,7 @@ cdef class Engine:
         scratch = borrow_scratch(plan_prediction(&job))
         job.scratch = <size_t>address(scratch)
         self.launch(&job.team, predict, &job, scratch)
-        return None if job.bad_input else out
+        return None if job.common.suspect and not all_within(X, threads) else out
 
     def jacobian(self, X, threads, /):
         """The Jacobians, or None as for `predict`."""
@@ -184,12 +184,12 @@ cdef class Engine:
             return out
         job.out, job.forwards = <real*>address(out), inputs < outputs
         job.directions = min(inputs, outputs)
-        job.common.batch_rows *= job.directions
+        job.common.batch_rows = job.common.most_rows = shape[0] * job.directions
         form_team(&job.team, work_of(&job.common, job.common.batch_rows + shape[0]), threads)
         scratch = borrow_scratch(plan_jacobian(&job))
         job.scratch = <size_t>address(scratch)
         self.launch(&job.team, differentiate, &job, scratch)
-        return None if job.bad_input else out
+        return None if job.common.suspect and not all_within(X, threads) else out
 
     def measure(self, data, objective, gradient, input_gradient, threads, /):
         """The loss of all of `data`, without the penalty. Either gradient may be None."""

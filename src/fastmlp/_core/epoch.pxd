@@ -4,7 +4,7 @@ from libc.math cimport NAN, isfinite, isnan, sqrt
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.batch cimport Batch, gradient_of, lay_out_batch, propagate_batch
-from fastmlp._core.dense cimport FEW_ROWS, refresh_transpose
+from fastmlp._core.dense cimport refresh_transpose
 from fastmlp._core.embedding cimport from_differences, to_differences
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, row, stride_for, take, take_doubles
 from fastmlp._core.network cimport WEIGHTS, same_place
@@ -51,10 +51,9 @@ cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
     lay_out_batch(batch, job.batch_size, &arena)
     if batch.loss_only:
         return arena.used
-    if job.batch_size > FEW_ROWS:
-        # The first stage's transpose comes last, as only the input gradient needs it.
-        size = net.transposes_size if batch.input_gradient else net.stages[0].transpose_offset
-        common.transposes = take(&arena, size)
+    # The first stage's transpose comes last, as only the input gradient needs it.
+    size = net.transposes_size if batch.input_gradient else net.stages[0].transpose_offset
+    common.transposes, common.most_rows = take(&arena, size), job.batch_size
     if job.updates and job.rule.clip_norm:
         job.gradient = take(&arena, net.size)
     for index in range(net.group_count):
@@ -77,9 +76,9 @@ cdef inline void run_epoch(void* argument) noexcept nogil:
             if interrupted(&batch.team, 0):
                 return
         batch.common.order = job.shuffled
-    if batch.common.transposes:
+    if not batch.loss_only:
         run(&batch.team, transpose_tile, job, batch.tile_count)
-    while start < rows and not isnan(job.loss) and not interrupted(&batch.team, 0):
+    while start < rows and not isnan(job.loss) and not batch.team.stopped:
         batch.rows = Span(start, min(job.batch_size, rows - start))
         start += batch.rows.count
         job.more_batches = start < rows
@@ -100,11 +99,11 @@ cdef inline double run_batch(Epoch* job) noexcept nogil:
     if batch.common.dropout:
         batch.common.noise = draw(&job.random_state)
     cdef double loss = propagate_batch(batch)
-    if interrupted(&batch.team, 0) or batch.loss_only:
+    if batch.team.stopped or batch.loss_only:
         return loss
     if job.gradient:
         run(&batch.team, store_tile, job, batch.tile_count)
-    if not job.updates or interrupted(&batch.team, 0):
+    if not job.updates or batch.team.stopped:
         return loss
     if not isfinite(loss):
         return NAN
@@ -200,5 +199,5 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     if tile.group.anchor >= 0:
         from_differences(tile.group)
     job.tile_squares[index] = squares if isnan(squares) or tile.group.kind == WEIGHTS else 0
-    if job.more_batches and job.batch.common.transposes:
+    if job.more_batches:
         transpose_tile(job, index, worker)

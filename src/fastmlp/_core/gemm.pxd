@@ -10,8 +10,8 @@ from fastmlp._core.matrix cimport (
     CACHE_LINE, Matrix, Span, ceil_div, check, fill_rows, intp, padded, row,
 )
 from fastmlp._core.simd cimport (
-    LANES, REGISTERS, SINGLE, VECTOR_BYTES, inlined, load, outlined, prefetch, real, splat, store,
-    total, vec,
+    LANES, REGISTERS, SINGLE, VECTOR_BYTES, ZEROS, inlined, load, outlined, prefetch, real, splat,
+    store, total, vec,
 )
 
 cdef enum:
@@ -153,7 +153,7 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
     if steps.start or p.accumulate:
         s.start, s.start_stride = s.out, s.out_stride
     else:
-        s.start, s.start_stride = p.bias + columns.start if p.bias else NULL, 0
+        s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
 
     s.rows_to_fetch = steps.count if p.right.rows * p.right.stride > CACHED_ELEMENTS else 0
     if not s.rows_to_fetch:
@@ -239,7 +239,7 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
     start = s.start
     for i in range(rows):
         for j in range(vectors):
-            sums[i][j] = load(start + j * LANES) if start else splat(0)
+            sums[i][j] = load(start + j * LANES)
         start = start + s.start_stride
     s.start = start
 

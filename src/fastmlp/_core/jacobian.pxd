@@ -2,7 +2,7 @@
 # forwards from the inputs or backwards from the outputs, whichever are fewer.
 
 from fastmlp._core.activation cimport SOFTMAX, through_softmax
-from fastmlp._core.dense cimport FEW_ROWS, band_of, pull_back, refresh_transpose, scale_row
+from fastmlp._core.dense cimport band_of, pull_back, refresh_transpose, scale_row
 from fastmlp._core.gemm cimport Product, multiply
 from fastmlp._core.matrix cimport (
     Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take,
@@ -12,7 +12,6 @@ from fastmlp._core.network cimport (
 )
 from fastmlp._core.propagate cimport block_span, forward, read_inputs
 from fastmlp._core.simd cimport real
-from fastmlp._core.source cimport all_finite
 from fastmlp._core.workers cimport Team, interrupted, run
 
 
@@ -24,7 +23,6 @@ cdef struct Jacobian:
     intp directions
     size_t scratch
     size_t scratch_per_worker
-    bint bad_input
 
 
 cdef struct JacobianSpace:
@@ -42,24 +40,20 @@ cdef inline JacobianSpace jacobian_space(const Jacobian* job, Arena* arena) noex
         take(arena, rows * net.widest))
 
 
-cdef inline bint needs_transposes(const Jacobian* job) noexcept nogil:
-    return not job.forwards and job.common.batch_rows > FEW_ROWS
-
-
 cdef inline size_t plan_jacobian(Jacobian* job) noexcept nogil:
     """Return the bytes of scratch that the job needs."""
     cdef Arena arena = Arena(0, 0)
     jacobian_space(job, &arena)
     job.scratch_per_worker = arena.used
     arena.used *= job.team.size
-    if needs_transposes(job):
+    if not job.forwards:
         take(&arena, job.common.net.transposes_size)
     return arena.used
 
 
 cdef inline void differentiate(void* argument) noexcept nogil:
     job = <Jacobian*>argument
-    if needs_transposes(job):
+    if not job.forwards:
         job.common.transposes = <real*>(job.scratch + job.team.size * job.scratch_per_worker)
         run(&job.team, transpose_stage, &job.common, job.common.net.depth)
     run(&job.team, differentiate_block, job, ceil_div(job.common.batch_rows, BLOCK_ROWS))
@@ -84,9 +78,6 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     space = jacobian_space(job, &arena)
     block = new_block(common, space.layers, Span(0, rows), top)
     read_inputs(&block)
-    if not all_finite(values_of(&block, 0)):
-        job.bad_input = True
-        return
     forward(&block)
 
     carried = vectors_at(&block, &space, 0 if job.forwards else net.depth, vectors.count)

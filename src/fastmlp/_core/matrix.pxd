@@ -44,8 +44,8 @@ cdef inline intp padded(intp columns) noexcept nogil:
 
 
 cdef inline intp stride_for(intp columns) noexcept nogil:
-    if columns <= max(LANES, 4):
-        return max(LANES, 4)  # `transpose` reads four columns at a time
+    if padded(columns) * sizeof(real) < 4 * CACHE_LINE:
+        return padded((columns + 3) & -4)  # `transpose` reads four columns at a time
     cdef intp lines = ceil_div(columns * sizeof(real), CACHE_LINE)
     # A walk down a column reaches every cache set only if the stride is off the powers of two.
     return (lines + (lines % 4 == 0)) * CACHE_LINE // sizeof(real)

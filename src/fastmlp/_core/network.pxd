@@ -7,7 +7,7 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, some_rows, take
 from fastmlp._core.simd cimport real
-from fastmlp._core.source cimport Source
+from fastmlp._core.source cimport Source, as_matrix
 from fastmlp._core.workers cimport Team
 
 cdef enum:
@@ -63,10 +63,13 @@ cdef struct Pass:
     Source inputs
     const intp* order  # NULL for the rows as they lie
     intp batch_rows
+    intp most_rows  # in any batch of the job
+    bint in_place  # the inputs are read where they lie, without `gather`
+    bint suspect  # set if the inputs may not be finite
     bint raw_output  # leave out the last activation, which the loss includes
     double dropout
     uint64_t noise
-    real* transposes  # of the weights, for the backward pass; NULL if the rows are few
+    real* transposes  # of the weights, for the backward pass
 
 
 cdef struct Workspace:
@@ -78,7 +81,7 @@ cdef struct Workspace:
 
 
 cdef struct Block:
-    const Pass* common
+    Pass* common
     Workspace space
     Span rows  # within the workspace
     intp position  # of the first row in the order
@@ -87,9 +90,7 @@ cdef struct Block:
     intp parts
 
 
-cdef inline Block new_block(
-    const Pass* common, Workspace space, Span rows, intp position
-) noexcept nogil:
+cdef inline Block new_block(Pass* common, Workspace space, Span rows, intp position) noexcept nogil:
     return Block(common, space, rows, position, NULL, 0, 0)
 
 
@@ -99,7 +100,7 @@ cdef inline Workspace take_workspace(
     net = common.net
     rows = (rows + 3) & -4  # so that every layer starts on a cache line
     cdef intp width = net.layers[0].offset if with_slopes else 2 * net.widest
-    if not common.inputs.row_starts:
+    if not (common.inputs.row_starts or common.in_place):
         width += net.layers[0].stride
     values = take(arena, rows * width)
     cdef real* slopes = take(arena, rows * width) if with_slopes else NULL
@@ -117,6 +118,8 @@ cdef inline Matrix layer_in(const Block* block, real* buffer, intp index) noexce
 
 
 cdef inline Matrix values_of(const Block* block, intp layer) noexcept nogil:
+    if layer == 0 and block.common.in_place:
+        return some_rows(as_matrix(&block.common.inputs), Span(block.position, block.rows.count))
     return layer_in(block, block.space.values, layer)
 
 

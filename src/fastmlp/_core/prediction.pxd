@@ -2,11 +2,11 @@
 
 from fastmlp._core.matrix cimport Arena, Span, copy_out, intp, share
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, Pass, Workspace, new_block, reads_sparse, take_workspace, values_of,
+    BLOCK_ROWS, Pass, Workspace, new_block, take_workspace, values_of,
 )
 from fastmlp._core.propagate cimport block_count, block_span, forward, read_inputs, shares_columns
 from fastmlp._core.simd cimport real
-from fastmlp._core.source cimport all_finite
+from fastmlp._core.source cimport is_matrix
 from fastmlp._core.workers cimport Team, interrupted, run
 
 cdef enum:
@@ -21,7 +21,6 @@ cdef struct Prediction:
     size_t scratch_per_worker
     intp blocks
     intp tasks
-    bint bad_input
 
 
 cdef inline Workspace prediction_space(const Prediction* job, Arena* arena) noexcept nogil:
@@ -30,6 +29,8 @@ cdef inline Workspace prediction_space(const Prediction* job, Arena* arena) noex
 
 cdef inline size_t plan_prediction(Prediction* job) noexcept nogil:
     """Return the bytes of scratch that the job needs."""
+    common = &job.common
+    common.in_place = not (common.order or common.net.first_dense) and is_matrix(&common.inputs)
     cdef Arena arena = Arena(0, 0)
     prediction_space(job, &arena)
     job.scratch_per_worker = arena.used
@@ -63,8 +64,5 @@ cdef inline void predict_block(Prediction* job, Span rows, int worker, Team* tea
     block = new_block(&job.common, prediction_space(job, &arena), Span(0, rows.count), rows.start)
     block.team = team
     read_inputs(&block)
-    if not reads_sparse(&job.common, 0) and not all_finite(values_of(&block, 0)):
-        job.bad_input = True
-        return
     forward(&block)
     copy_out(values_of(&block, net.depth), job.out + rows.start * net.layers[net.depth].size)

@@ -52,7 +52,7 @@ cdef inline Span block_span(const Pass* common, intp rows, intp count, intp inde
 
 cdef inline void read_inputs(const Block* block) noexcept nogil:
     common = block.common
-    if not reads_sparse(common, 0):
+    if not (reads_sparse(common, 0) or common.in_place):
         gather(&common.inputs, common.order, block.position, values_of(block, 0))
 
 

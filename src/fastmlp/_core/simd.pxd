@@ -62,6 +62,8 @@ cdef extern from *:
     typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
     typedef real loose_quad __attribute__((vector_size(4 * REAL_BYTES), aligned(REAL_BYTES)));
 
+    static const real ZEROS[8 * LANES] __attribute__((aligned(64)));
+
     #define LOAD(at) (*(const loose_vec*)(at))
     #define STORE(at, x) (*(loose_vec*)(at) = (x))
     #define LOAD_QUAD(at) (*(const loose_quad*)(at))
@@ -124,6 +126,8 @@ cdef extern from *:
         LANES
         VECTOR_BYTES
         REGISTERS
+
+    const real* ZEROS  # eight vectors
 
 cdef extern from * nogil:
     vec load "LOAD"(const real* at)

@@ -1,12 +1,13 @@
 # The caller's arrays, read where they lie: any real dtype, byte order, strides and alignment.
 
 cimport numpy as cnp
+from libc.limits cimport INT_MAX
 from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from fastmlp._core.matrix cimport Matrix, as_one_row, check, intp, padded, row
+from fastmlp._core.matrix cimport CACHE_LINE, Matrix, as_one_row, check, intp, padded, row
 from fastmlp._core.simd cimport LANES, any_set, as_bits, load, prefetch, real, splat, store
 
 cdef enum:
@@ -55,8 +56,8 @@ cdef inline bint describe(Source* source, object given) except -1:
         return False
     source.data = <const char*>cnp.PyArray_DATA(array)
     source.rows = array.shape[0] if last else 1
-    source.row_stride = array.strides[0]
     source.columns, source.column_stride = array.shape[last], array.strides[last]
+    source.row_stride = array.strides[0] if last else source.columns * source.column_stride
     source.kind = array.descr.kind
     source.item_size = cnp.PyArray_ITEMSIZE(array)
     source.swapped = cnp.PyArray_ISBYTESWAPPED(array)
@@ -81,6 +82,21 @@ cdef inline bint overlaps(const Source* source, const char* start, intp size) no
     cdef intp across = (source.columns - 1) * source.column_stride
     cdef const char* first = source.data + min(down, 0) + min(across, 0)
     return first < start + size and start < first + llabs(down) + llabs(across) + source.item_size
+
+
+cdef inline bint is_matrix(const Source* source) noexcept nogil:
+    """Whether a source can be the left side of a product as it lies, which needs no padding."""
+    cdef intp size = sizeof(real)
+    return (
+        not source.row_starts and source.kind == b"f" and not source.swapped
+        and source.item_size == size == source.column_stride
+        and (<intp>source.data | source.row_stride) % size == 0
+        and source.columns <= source.row_stride // size <= INT_MAX)
+
+
+cdef inline Matrix as_matrix(const Source* source) noexcept nogil:
+    cdef intp stride = source.row_stride // <intp>sizeof(real)
+    return Matrix(<real*>source.data, source.rows, source.columns, stride)
 
 
 cdef inline intp row_at(const intp* order, intp position) noexcept nogil:
@@ -124,11 +140,13 @@ cdef inline void gather_from(
 ) noexcept nogil:
     cdef intp columns = into.columns, step = source.column_stride, stride = source.row_stride
     cdef bint by_vectors = step == sizeof(stored) and columns >= LANES and not source.swapped
+    cdef intp fetched = min(columns * step, 16 * CACHE_LINE) if by_vectors else 1
     check(position + into.rows <= source.rows and columns <= source.columns)
     for i in range(into.rows):
         if order and position + i + LOOKAHEAD < source.rows:
             start = <const char*>data + order[position + i + LOOKAHEAD] * stride
-            prefetch(start)
+            for j from 0 <= j < fetched by CACHE_LINE:
+                prefetch(start + j)
             prefetch(start + (columns - 1) * step)
         start = <const char*>data + row_at(order, position + i) * stride
         values = row(into, i)

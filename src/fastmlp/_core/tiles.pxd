@@ -2,8 +2,8 @@
 
 from fastmlp._core.dense cimport bias_gradient, weight_gradient
 from fastmlp._core.embedding cimport scale_gradient, table_gradient
-from fastmlp._core.gemm cimport BLAS_ROWS
-from fastmlp._core.matrix cimport Matrix, Span, intp, window
+from fastmlp._core.gemm cimport BLAS_COLUMNS, BLAS_ROWS
+from fastmlp._core.matrix cimport Matrix, Span, ceil_div, intp, share, window
 from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse
 
 cdef enum:
@@ -21,16 +21,26 @@ cdef struct Tile:
 
 
 cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
-    """Count the tiles and, unless `tiles` is NULL, write them. Neighbours read the same deltas."""
+    """Count the tiles and, unless `tiles` is NULL, write them.
+
+    The list has the first half of every group, by columns, and then the second. Threads get ranges
+    of it, so each updates much the same weights that it reads when they share a batch by columns.
+    """
     cdef intp count = 0
-    for index in range(common.net.group_count):
-        group = &common.net.groups[index]
-        largest = largest_tile(common, group)
-        for left from 0 <= left < group.values.columns by largest.columns.count:
-            columns = Span(left, min(largest.columns.count, group.values.columns - left))
-            for top from 0 <= top < group.values.rows by largest.rows.count:
+    for half in range(2):
+        for index in range(common.net.group_count):
+            group = &common.net.groups[index]
+            largest = largest_tile(common, group)
+            down = ceil_div(group.values.rows, largest.rows.count)
+            across = ceil_div(group.values.columns, largest.columns.count)
+            if group.kind == WEIGHTS and group.values.columns > (across + 1) * BLAS_COLUMNS:
+                across += across % 2
+            numbers = share(down * across, 1, 2, half ^ (index & (down * across == 1)))
+            for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
+                    top = number % down * largest.rows.count
                     rows = Span(top, min(largest.rows.count, group.values.rows - top))
+                    columns = share(group.values.columns, BLAS_COLUMNS, across, number // down)
                     tiles[count] = Tile(group, rows, columns)
                 count += 1
     return count

@@ -74,6 +74,14 @@ cdef inline vec exp(vec x) noexcept nogil:
     return (expm1_remainder(x, n) * first + first) * power_of_two(rounded - half + rounder())
 
 
+cdef inline vec exp_below(vec x) noexcept nogil:
+    """A quicker eˣ for x ≤ 80, which gives 0 in place of most subnormals."""
+    x = at_least(splat(-exponent_bias() * math.M_LN2), x)  # where `power_of_two` gives 0
+    cdef vec rounded = x * splat(math.M_LOG2E) + rounder()
+    cdef vec scale = power_of_two(rounded)
+    return expm1_remainder(x, rounded - rounder()) * scale + scale
+
+
 cdef inline vec expm1_moderate(vec x) noexcept nogil:
     """eˣ − 1 for |x| ≤ 80."""
     cdef vec rounded = x * splat(math.M_LOG2E) + rounder()
@@ -171,7 +179,7 @@ cdef inline Pair mend_huge_angles(vec x, Pair result) noexcept nogil:
 
 cdef inline Pair normal_distribution(vec x) noexcept nogil:
     """Φ(x) and its density, accurate in the lower tail too."""
-    cdef vec bell = exp(x * x * splat(-0.5))
+    cdef vec bell = exp_below(x * x * splat(-0.5))
     cdef vec t = splat(4) / (magnitude(x) + 4.0)
     cdef vec u = t + t - 1.0
     cdef vec ratio

@@ -213,11 +213,15 @@ cdef uint64_t wait_for_tasks(Slot* slot) noexcept nogil:
 cdef bint interrupted(Team* team, int worker) noexcept nogil:
     """Whether to give up because a signal handler raised. Long tasks ask this regularly."""
     if worker == 0 and not team.holds_gil and not team.stopped and seconds() > team.next_poll:
-        with gil:
-            try:
-                PyErr_CheckSignals()
-            except BaseException as error:
-                (<list>team.raised).append(error)
-                atomic_store(&team.stopped, 1)
+        handle_signals(team)
         team.next_poll = seconds() + POLL_SECONDS
     return atomic_load(&team.stopped)
+
+
+# A function of its own, because Cython takes the GIL on leaving any that has Python variables.
+cdef void handle_signals(Team* team) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<list>team.raised).append(error)
+        atomic_store(&team.stopped, 1)
