@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import fastmlp as fm
 from bench.contenders import repeatable
@@ -35,6 +36,11 @@ def train(problem: Problem, threads: int | None = None) -> Trial:
     )
     epoch(shuffle=False)
     return Trial(epoch, problem.progress(X, net.weights, net.biases))
+
+
+def train_by(problem: Problem, way: str) -> Trial:
+    with mock.patch("fastmlp._engine.blas_is_fast", return_value=way == "BLAS"):
+        return train(problem)
 
 
 def step(problem: Problem) -> Trial:

@@ -1,0 +1,75 @@
+"""The code in the README, the docs and the examples runs, and the layers stay in order."""
+
+import ast
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from support import run_python
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+HEADLESS = os.environ | {"MPLBACKEND": "agg"}
+
+
+def code_in(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_in(page)], ids=lambda p: p.name)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    code = code_in(page)
+    if "torch" in code:
+        pytest.importorskip("torch")
+    (tmp_path / "page.py").write_text(code, "utf-8")
+    runner = "import runpy; runpy.run_path('page.py', run_name='__main__'); print('finished')"
+    strict = HEADLESS | {"PYTHONWARNINGS": "error::UserWarning,error::RuntimeWarning"}
+    assert run_python(runner, cwd=tmp_path, env=strict).endswith("finished\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "low", "high"),
+    [
+        ("digits", r"([\d.]+)%", 96, 100),
+        ("regression", r"([\d.]+)% of", 87, 93),
+        ("binary", r"([\d.]+)%", 93, 100),
+        ("multiclass", r"([\d.]+)%", 97, 100),
+        ("surrogate", r"lands ([\d.]+) m", 29.7, 30.3),
+    ],
+)
+def test_an_example_reaches_its_result(name, pattern, low, high, tmp_path):
+    runner = "import runpy, sys; runpy.run_path(sys.argv.pop(), run_name='__main__')"
+    printed = run_python(runner, ROOT / "examples" / f"{name}.py", cwd=tmp_path, env=HEADLESS)
+    assert low <= float(re.search(pattern, printed)[1]) <= high
+
+
+# From the bottom up. A module may import its own level and those below.
+LEVELS = [
+    "_core _machine _extras _activations _progress",
+    "_engine _settings _validation history",
+    "_state losses schedules optimizers",
+    "_data _gradients _monitor training kernels",
+    "network",
+    "io",
+    "estimators _loading __init__",
+]
+
+
+def test_imports_run_one_way():
+    level = {name: height for height, names in enumerate(LEVELS) for name in names.split()}
+    package, upward = ROOT / "src" / "fastmlp", []
+    for path in package.rglob("*.py"):
+        own = path.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("fastmlp"):
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                upward += [(own, name) for name in names if level[name] > level.get(own, -1)]
+    assert upward == []
