@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmlp.estimators._column_types import MAX_LEVELS
-from fastmlp.estimators._columns import Schema
+from fastmlp.estimators.tabular._column_types import MAX_LEVELS
+from fastmlp.estimators.tabular._columns import Schema
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import fastmlp
 from fastmlp._state import State
 from fastmlp.network import MLP
 
@@ -20,6 +21,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         kind, settings, arrays = read(path)
         if kind == "MLP":
             return MLP._around(State.restore(settings, arrays))
+        if kind in ("TabularClassifier", "TabularRegressor"):
+            return getattr(fastmlp, kind)._restore(settings, arrays)  # imports scikit-learn
         raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error

@@ -31,6 +31,9 @@ class Features(NamedTuple):
     numbers: NDArray[np.float64]
     codes: NDArray[np.int32]
 
+    def take(self, rows: slice | NDArray[np.bool_]) -> "Features":
+        return Features(self.numbers[rows], self.codes[rows])
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -134,7 +137,7 @@ class Schema:
         if frame.names is None or self.names is None or frame.names == self.names:
             if frame.n_columns != len(self.columns):
                 raise ValueError(
-                    f"X has {frame.n_columns} features, but the model is expecting "
+                    f"X has {frame.n_columns} features, but fastmlp is expecting "
                     f"{len(self.columns)} features as input."
                 )
             return range(frame.n_columns)
