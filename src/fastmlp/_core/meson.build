@@ -1,5 +1,8 @@
 fs = import('fs')
 cc = meson.get_compiler('c')
+if cc.get_id() == 'msvc'
+  error('fastmlp needs vector extensions, which MSVC lacks. Set CC=clang.')
+endif
 libm = cc.find_library('m', required: false)
 
 numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
@@ -31,17 +34,24 @@ c_args = [
     '-fno-math-errno',
     '-fno-trapping-math',
     '-ffp-contract=fast',
+    '-Wno-attributes',  # a function in a .pxd file has to say `inline`, even one that is `outlined`
     '-Wno-psabi',
     '-Wno-unused-but-set-variable',  # what is left of a `check` in a release build
+    '-Wno-unused-function',  # Cython writes converters for structs that nothing converts
   ),
 ]
 
 instruction_sets = {'baseline': get_option('emulate_avx512') ? ['-DEMULATE_AVX512'] : []}
-if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': ['-march=x86-64-v3'], 'avx512': ['-march=x86-64-v4']}
-endif
+built_flags = []
+foreach isa, level : {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
+  wanted = host_machine.cpu_family() == 'x86_64' and isa in get_option('x86_extensions')
+  built_flags += '-DBUILT_@0@=@1@'.format(isa.to_upper(), wanted.to_int())
+  if wanted
+    instruction_sets += {isa: ['-march=' + level]}
+  endif
+endforeach
 
-modules = {'cpu': ['cpu.pyx', []], 'workers': ['workers.pyx', []]}
+modules = {'cpu': ['cpu.pyx', built_flags], 'workers': ['workers.pyx', []]}
 foreach isa, isa_args : instruction_sets
   foreach dtype, bytes : {'float32': '4', 'float64': '8'}
     name = f'engine_@isa@_@dtype@'

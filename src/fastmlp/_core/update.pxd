@@ -6,8 +6,8 @@ from libc.math cimport NAN, pow, sqrt
 
 from fastmlp._core.matrix cimport Matrix, as_one_row, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, real, root, splat, store, total,
-    vec, where,
+    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, real, root, splat, store,
+    total, vec, where,
 )
 
 cdef enum Method:
@@ -126,7 +126,8 @@ cdef inline inlined advance(
     for i in range(count):
         old[i] = load(values + i * LANES)
         g = load(gradient + i * LANES) * s.scale + s.pull * old[i]
-        second[i] = s.memory * load(seconds + i * LANES) + s.fresh * g * g if has_second else splat(0)
+        second[i] = (
+            s.memory * load(seconds + i * LANES) + s.fresh * g * g if has_second else splat(0))
         if method == RMSPROP:
             g = g / (root(second[i]) + s.eps)
         first[i] = g if method == PLAIN else s.momentum * load(firsts + i * LANES) + s.push * g
