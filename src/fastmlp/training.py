@@ -4,12 +4,14 @@ The caller holds `state.writing()`.
 """
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fastmlp import _machine
 from fastmlp._core.records import Array, Data, Objective, Rule
 from fastmlp._state import State
 from fastmlp.schedules import Schedule
@@ -104,6 +106,33 @@ def take_step(
     return loss
 
 
+class _SerialBlas:
+    """While any thread has this open, SciPy's BLAS starts no threads of its own.
+
+    L-BFGS-B's algebra is too small to gain from them, and they spin on the cores that the engine
+    needs. The limit is process-wide, so the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.holders, self.earlier = threading.Lock(), 0, 1
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.holders and (blas := _machine.blas()):
+                self.earlier = blas.get_num_threads()
+                blas.set_num_threads(1)
+            self.holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders and (blas := _machine.blas()):
+                blas.set_num_threads(self.earlier)
+
+
+_serial_blas = _SerialBlas()
+
+
 def run_lbfgs(
     state: State,
     data: Data,
@@ -112,10 +141,15 @@ def run_lbfgs(
     options: Any,
     end_epoch: EndEpoch,
     threads: int | None,
+    offset: float = 0.0,
 ) -> Any:
-    """Minimise the loss plus ½ Σ decay · w² with SciPy, given its options; return its result."""
+    """Minimise the loss plus ½ Σ decay · w² with SciPy, given its options; return its result.
+
+    `offset` is added to the loss. It matters because SciPy stops on a small relative gain.
+    """
     from scipy.optimize import minimize
 
+    threads = threads or _machine.default_threads()  # now, as the default follows the BLAS's count
     engine, gradient = state.engine, state.engine.new_block()
     accepted = state.flatten(engine.parameters).astype(np.float64)
 
@@ -127,7 +161,7 @@ def run_lbfgs(
         slope = state.flatten(gradient) + pull
         if not (math.isfinite(loss) and np.isfinite(slope).all()):
             raise DivergenceError
-        return loss + float((pull * flat).sum()) / 2, slope
+        return loss + offset + float((pull * flat).sum()) / 2, slope
 
     def end_iteration(intermediate_result: Any) -> None:
         accepted[:] = intermediate_result.x
@@ -136,13 +170,14 @@ def run_lbfgs(
             raise StopIteration
 
     try:
-        return minimize(
-            loss_and_gradient,
-            accepted.copy(),
-            jac=True,
-            method="L-BFGS-B",
-            callback=end_iteration,
-            options=options,
-        )
+        with _serial_blas:
+            return minimize(
+                loss_and_gradient,
+                accepted.copy(),
+                jac=True,
+                method="L-BFGS-B",
+                callback=end_iteration,
+                options=options,
+            )
     finally:
         state.fill(engine.parameters, accepted)  # not a trial point of the line search
