@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench import report
 from bench.harness import Harness
-from bench.suites import estimators, fashion, features, scaling, speed, sweep
+from bench.suites import estimators, fashion, features, scaling, speed, sweep, tables
 
 SUITES = {
     "speed": speed,
@@ -14,6 +14,7 @@ SUITES = {
     "features": features,
     "fashion": fashion,
     "estimators": estimators,
+    "tables": tables,
 }
 
 

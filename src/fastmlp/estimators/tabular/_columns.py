@@ -62,7 +62,7 @@ class Schema:
             for at, name in enumerate(names)
         )
         for doubt in doubts:
-            warnings.warn(doubt, UserWarning, stacklevel=2)
+            warnings.warn(doubt, UserWarning, stacklevel=3)
         return cls(columns)
 
     def read(self, X: Any) -> Features:

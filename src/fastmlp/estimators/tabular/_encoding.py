@@ -1,12 +1,13 @@
 """Turns numbers and category codes into the engine's inputs."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from fastmlp._core.records import TABLE_WIDTH, Array, Table
+from fastmlp._core.records import Array, Table
 
 from ._columns import Features
 
@@ -62,14 +63,9 @@ class Encoding:
 
     @property
     def n_inputs(self) -> int:
-        plain = len(self.numbers) + len(self.flagged) + len(self.signed)
+        parts: list[Sized] = [self._curves, self.embedded, self.numbers, self.flagged, self.signed]
         # A network needs an input, even if every column was constant.
-        return max(self._n_tables + plain, 1)
-
-    @property
-    def embedded_width(self) -> int:
-        """How many values reach the first dense layer."""
-        return self.n_inputs + (TABLE_WIDTH - 1) * self._n_tables
+        return max(sum(map(len, parts)), 1)
 
     def encode(self, features: Features) -> Array:
         inputs = np.zeros((len(features.numbers), self.n_inputs), np.float32)
@@ -89,7 +85,7 @@ class Encoding:
             row[:] = np.interp(filled[slot], knots, ranks)
         with np.errstate(over="ignore"):
             scaled = ((filled - medians) / spreads).clip(-1e9, 1e9).astype(np.float32)
-        parts = [
+        parts: list[Array] = [
             positions,
             codes[self.embedded],
             scaled / np.sqrt(1 + np.square(scaled / _SOFT_LIMIT)),
@@ -97,10 +93,6 @@ class Encoding:
             _SIGN_OF_CODE[codes[self.signed]],
         ]
         return np.concatenate(parts, dtype=np.float32)
-
-    @property
-    def _n_tables(self) -> int:
-        return len(self._curves) + len(self.embedded)
 
     @cached_property
     def _curves(self) -> list[tuple[int, Array, Array]]:

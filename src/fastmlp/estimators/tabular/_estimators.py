@@ -17,13 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastmlp import _machine, _settings
 from fastmlp._core.records import Array, Data
-from fastmlp._state import State
 from fastmlp.io import archive
 
 from . import _files, _targets
 from ._bagging import Bagging
 from ._columns import Features, Schema
 from ._encoding import Encoding
+from ._member import blank_network
 from ._model import Ensemble, Model, TaskT
 from ._recipe import Recipe, choose_recipe
 from ._tasks import Classification, Regression
@@ -86,13 +86,12 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         threads = self._threads() or _machine.default_threads()
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
 
-        schema = Schema.learn(
-            X, () if self.categorical_features is None else self.categorical_features
-        )
+        categorical = () if self.categorical_features is None else self.categorical_features
+        schema = Schema.learn(X, categorical)
         given = self._read(schema, X, y, sample_weight)
         task = self._learn_task(given)
         training = self._weigh(given, task, given).that_count()
-        recipe = self._choose_recipe(len(training.y), task)
+        recipe: Recipe = self._choose_recipe(len(training.y), task)
         encoding = Encoding.learn(training.features, schema.category_sizes, recipe.intervals)
 
         held_out = None
@@ -106,10 +105,7 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
                 raise ValueError(f"In the validation data: {error}") from None
 
         tables = encoding.tables(schema.category_sizes)
-        if not recipe.learn_differences:
-            tables = [table._replace(anchor=None) for table in tables]
-        sizes = [encoding.embedded_width, *[recipe.width] * recipe.depth, task.outputs]
-        new_network = partial(State, sizes, "silu", task.activation, np.float32, 0, tables)
+        new_network = partial(blank_network, encoding.n_inputs, tables, task, recipe)
         bagging = Bagging(new_network, task, recipe, training.encode(encoding, task), held_out, rng)
 
         def keep_best() -> None:

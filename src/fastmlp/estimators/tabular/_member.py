@@ -79,6 +79,14 @@ class Member:
         average += weight * (self._trainer.state.engine.parameters - average)
 
 
+def blank_network(n_inputs: int, tables: list[Table], task: Task, recipe: Recipe) -> State:
+    if not recipe.learn_differences:
+        tables = [table._replace(anchor=None) for table in tables]
+    embedded = n_inputs + (TABLE_WIDTH - 1) * len(tables)
+    sizes = [embedded, *[recipe.width] * recipe.depth, task.outputs]
+    return State(sizes, "silu", task.activation, np.float32, 0, tables)
+
+
 def _initialise(network: State, rng: np.random.Generator) -> None:
     """Biases and the last layer stay at zero."""
     groups = network.named_groups()

@@ -15,6 +15,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def read_labels(y: Any) -> Array:
+    if np.ma.isMaskedArray(y):
+        y = y.tolist()  # Masked entries become None.
     # A list goes through objects, or one string would turn a NaN into the label "nan".
     given = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
     labels: Array = column_or_1d(given, warn=True)

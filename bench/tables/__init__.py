@@ -1,0 +1,1 @@
+"""The tables, and the models that are compared on them."""
