@@ -1,6 +1,7 @@
 """What the tabular estimators learn, and what they make of awkward tables."""
 
 import _thread
+import itertools
 import threading
 import time
 import tracemalloc
@@ -272,12 +273,13 @@ def test_quantiles_must_be_asked_for_at_fit(fitted):
         fitted.predict_quantiles(flats(1)[0])
 
 
-def test_time_limit_shortens_a_long_fit():
+def test_time_limit_shortens_a_long_fit(monkeypatch):
+    # Each look at this clock takes a second, whatever else the machine is doing.
+    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
     X, y = flats(2000)
-    started = time.monotonic()
-    model = regressor(effort=100, time_limit=1).fit(X, y)
-    assert time.monotonic() - started < 2
-    assert model.score(X, y) > 0.5
+    model = regressor(effort=1, time_limit=500, n_jobs=1).fit(X, y)
+    assert 400 < time.monotonic() < 550
+    assert model.score(X, y) > 0.98
 
 
 def test_an_impossible_time_limit_still_gives_a_model():
