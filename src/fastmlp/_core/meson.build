@@ -9,8 +9,9 @@ numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())'
 blas_has_own_integer = run_command(
   py,
   '-c',
-  '''import importlib.resources as r
-print("blas_int" in r.files("scipy.linalg").joinpath("cython_blas.pxd").read_text())''',
+  '''import importlib.util, pathlib
+scipy = pathlib.Path(importlib.util.find_spec("scipy").origin).parent
+print("blas_int" in (scipy / "linalg/cython_blas.pxd").read_text())''',
   check: true,
 ).stdout().strip() == 'True'
 blas_integer = configure_file(
