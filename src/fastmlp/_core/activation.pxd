@@ -27,7 +27,7 @@ cdef inline int activation_named(str name) except -1:
     ).index(name)
 
 
-cdef inline interleaved activate(int kind, Matrix tile, real* slopes) noexcept nogil:
+cdef inline interleaved activate(int kind, const Matrix* tile, real* slopes) noexcept nogil:
     """Apply an activation in place. `slopes`, unless NULL, is laid out like the tile.
 
     Softmax needs whole rows, so here it is the identity and `softmax` finishes the job.
@@ -60,8 +60,8 @@ cdef inline interleaved activate(int kind, Matrix tile, real* slopes) noexcept n
         apply(identity, tile, slopes)
 
 
-cdef inline inlined apply(Function function, Matrix tile, real* slopes) noexcept nogil:
-    tile = as_one_row(tile)
+cdef inline inlined apply(Function function, const Matrix* given, real* slopes) noexcept nogil:
+    tile = as_one_row(given[0])
     cdef intp length = padded(tile.columns)
     for i in range(tile.rows):
         if slopes:
@@ -187,7 +187,7 @@ cdef inline vec live_total(const real* values, intp columns) noexcept nogil:
 
 cdef inline void softmax(Matrix scores) noexcept nogil:
     subtract_largest(scores)
-    activate(EXP, scores, NULL)
+    activate(EXP, &scores, NULL)
     for i in range(scores.rows):
         values = row(scores, i)
         whole = live_total(values, scores.columns)

@@ -55,7 +55,7 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     cdef real* slopes = NULL
     if block.space.slopes:
         slopes = slopes_of(block, index + 1).data + columns.start
-    activate(IDENTITY if is_last and common.raw_output else stage.activation, out, slopes)
+    activate(IDENTITY if is_last and common.raw_output else stage.activation, &out, slopes)
     if common.dropout and not is_last:
         key = common.noise + (<uint64_t>index << 48) + block.position
         drop_out(out, slopes, common.dropout, key, columns.start)

@@ -10,7 +10,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastmlp._core.activation cimport activate, activation_named, softmax
-from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch
+from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch, work_per_step
 from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
 from fastmlp._core.layout cimport build_network, free_network, place_parameters
@@ -31,8 +31,8 @@ cnp.import_array()
 cdef int REAL = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
 cdef size_t LARGEST_SPARE = 64 << 20
 
-# Scratch blocks between calls, one for each thread that has called at the same time.
-cdef list spares = []
+# Scratch between calls. A caller that finds it taken makes its own.
+cdef cnp.ndarray spare = None
 
 
 cdef cnp.ndarray aligned_zeros(intp count):
@@ -44,10 +44,17 @@ cdef cnp.ndarray aligned_zeros(intp count):
 
 
 cdef cnp.ndarray borrow_scratch(size_t size):
-    if spares and <size_t>cnp.PyArray_NBYTES(spares[-1]) >= size:
-        return spares.pop()
-    del spares[-1:]
-    return aligned_zeros(size // sizeof(real))
+    global spare
+    scratch, spare = spare, None
+    if scratch is None or scratch.shape[0] * sizeof(real) < size:
+        return aligned_zeros(size // sizeof(real))
+    return scratch
+
+
+cdef void return_scratch(cnp.ndarray scratch) noexcept:
+    global spare
+    if scratch.shape[0] * sizeof(real) <= LARGEST_SPARE:
+        spare = scratch
 
 
 cdef inline void* address(object array) noexcept:
@@ -129,8 +136,7 @@ cdef class Engine:
             execute(team, routine, job)
         finally:
             self.end_reading()
-            if <size_t>cnp.PyArray_NBYTES(scratch) <= LARGEST_SPARE:
-                spares.append(scratch)
+            return_scratch(scratch)
         return 0
 
     cdef bint begin_pass(self, Pass* common, object X, object rows) except -1:
@@ -260,10 +266,7 @@ cdef class Engine:
 
     cdef int finish_epoch(self, Epoch* job, object threads) except -1:
         team, common = &job.batch.team, &job.batch.common
-        cdef double work = work_of(common, job.batch_size) * (1 if job.batch.loss_only else 3)
-        # An update costs about as much as 16 multiply-adds.
-        work += 16.0 * self.net.size * job.updates
-        form_team(team, work, threads, ceil_div(common.batch_rows, job.batch_size))
+        form_team(team, work_per_step(job), threads, ceil_div(common.batch_rows, job.batch_size))
         scratch = borrow_scratch(lay_out_epoch(job, 0))
         lay_out_epoch(job, <size_t>address(scratch))
         return self.launch(team, run_epoch, job, scratch)
@@ -331,7 +334,7 @@ def apply(str name, cnp.ndarray values):
     elif name == "softmax":
         softmax(matrix)
     else:
-        activate(activation_named(name), matrix, NULL)
+        activate(activation_named(name), &matrix, NULL)
     return result.copy()
 
 

@@ -3,12 +3,15 @@
 from libc.math cimport NAN, isfinite, isnan, sqrt
 from libc.stdint cimport uint64_t
 
-from fastmlp._core.batch cimport Batch, gradient_of, lay_out_batch, propagate_batch
+from fastmlp._core.batch cimport (
+    LEAST_SHARD_ROWS, Batch, gradient_of, lay_out_batch, propagate_batch,
+)
 from fastmlp._core.dense cimport refresh_transpose
 from fastmlp._core.embedding cimport from_differences, to_differences
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, row, stride_for, take, take_doubles
 from fastmlp._core.network cimport WEIGHTS, same_place
 from fastmlp._core.noise cimport draw, shuffle_in
+from fastmlp._core.propagate cimport work_of
 from fastmlp._core.simd cimport LANES, real
 from fastmlp._core.source cimport row_at
 from fastmlp._core.tiles cimport largest_tile, parameters_of
@@ -42,6 +45,17 @@ cdef struct Epoch:
     intp tile_buffer_size
     double* tile_squares
     double loss  # NaN after divergence
+
+
+cdef inline double work_per_step(const Epoch* job) noexcept nogil:
+    """What the threads have to share, as `form_team` counts it."""
+    common = &job.batch.common
+    cdef double work = work_of(common, job.batch_size) * (1 if job.batch.loss_only else 3)
+    if not job.updates:
+        return work
+    work += 4.0 * common.net.size
+    # A small batch uses each weight so little that passing it between cores eats most of the gain.
+    return work / 8 if job.batch_size < 2 * LEAST_SHARD_ROWS else work
 
 
 cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
@@ -195,7 +209,7 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     cdef double squares
     if tile.group.anchor >= 0:
         to_differences(tile.group, gradient.data)
-    update(&job.rule, &step, values, gradient, firsts, firsts + net.size, &squares)
+    update(&job.rule, &step, &values, &gradient, firsts, firsts + net.size, &squares)
     if tile.group.anchor >= 0:
         from_differences(tile.group)
     job.tile_squares[index] = squares if isnan(squares) or tile.group.kind == WEIGHTS else 0

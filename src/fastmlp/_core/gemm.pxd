@@ -116,14 +116,11 @@ cdef inline void call_gemm(
 
 cdef inline void multiply_by_loop(Product* p) noexcept nogil:
     cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
-    # A tile of under four rows cannot keep the multipliers busy, so 6 + 2 is done as 4 + 4.
-    cdef intp tall = rows // LOOP_ROWS, rest = rows % LOOP_ROWS, last = 0
-    if tall and 0 < rest < 4:
-        tall -= 1
-        last = (rest + LOOP_ROWS) // 2
-        rest += LOOP_ROWS - last
+    # Short tiles cannot keep the multipliers busy, so 32 rows are 6 + 6 + 5 + 5 + 5 + 5.
+    cdef int tiles = ceil_div(rows, LOOP_ROWS)
+    cdef int height = <int>rows // tiles, taller = <int>rows % tiles
     cdef int widest = LOOP_VECTORS, vectors
-    while not fits(min(rows, <intp>LOOP_ROWS), widest):
+    while not fits(height + (taller > 0), widest):
         widest >>= 1
     cdef intp chunk = LOOP_DEPTH >> p.transposed, j
     if depth > chunk:
@@ -136,12 +133,10 @@ cdef inline void multiply_by_loop(Product* p) noexcept nogil:
             while j + vectors * LANES > columns:
                 vectors >>= 1
             begin_strip(&strip, p, Span(k, min(chunk, depth - k)), Span(j, vectors * LANES))
-            for _ in range(tall):
-                tile_of_6(&strip, vectors)
-            if rest:
-                short_tile(&strip, rest, vectors)
-            if last:
-                short_tile(&strip, last, vectors)
+            for _ in range(taller):
+                any_tile(&strip, height + 1, vectors)
+            for _ in range(taller, tiles):
+                any_tile(&strip, height, vectors)
             j += vectors * LANES
 
 
@@ -178,17 +173,19 @@ cdef inline bint fits(int rows, int vectors) noexcept nogil:
 
 # What follows turns the tile's shape into constants, which puts its sums in registers.
 
-cdef inline void short_tile(Strip* strip, int rows, int vectors) noexcept nogil:
-    if rows == 1:
-        tile_of_1(strip, vectors)
-    elif rows == 2:
-        tile_of_2(strip, vectors)
-    elif rows == 3:
-        tile_of_3(strip, vectors)
+cdef inline inlined any_tile(Strip* strip, int rows, int vectors) noexcept nogil:
+    if rows == 6:
+        tile_of_6(strip, vectors)
+    elif rows == 5:
+        tile_of_5(strip, vectors)
     elif rows == 4:
         tile_of_4(strip, vectors)
+    elif rows == 3:
+        tile_of_3(strip, vectors)
+    elif rows == 2:
+        tile_of_2(strip, vectors)
     else:
-        tile_of_5(strip, vectors)
+        tile_of_1(strip, vectors)
 
 
 cdef inline outlined tile_of_1(Strip* strip, int vectors) noexcept nogil:
@@ -245,7 +242,7 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
 
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
-        if rows == LOOP_ROWS and s.rows_to_fetch > 0:
+        if rows >= 4 and s.rows_to_fetch > 0:
             fetch_ahead(s, vectors)
         for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
             for i in range(rows):

@@ -116,7 +116,7 @@ cdef inline void cross_entropy(
             mass += load(row(targets, i) + j)
             matched += load(row(targets, i) + j) * load(row(scores, i) + j)
         masses[i], losses[i] = total(mass), -total(matched)
-    activate(EXP, scores, NULL)
+    activate(EXP, &scores, NULL)
     store(sums + scores.rows, splat(1))
     for i in range(scores.rows):
         whole = live_total(row(scores, i), columns)

@@ -136,8 +136,10 @@ cdef inline void transpose(Matrix matrix, Matrix into) noexcept nogil:
 cdef inline void transpose_quads(
     const real* source, intp step, real* into, intp stride
 ) noexcept nogil:
-    for half in range(0, 4, 2):
-        upper = zip_quads(load_quad(source), load_quad(source + step), half)
-        lower = zip_quads(load_quad(source + 2 * step), load_quad(source + 3 * step), half)
-        store_quad(into + half * stride, join_quads(upper, lower, 0))
-        store_quad(into + (half + 1) * stride, join_quads(upper, lower, 2))
+    a, b = load_quad(source), load_quad(source + step)
+    c, d = load_quad(source + 2 * step), load_quad(source + 3 * step)
+    a, b, c, d = zip_quads(a, b, 0), zip_quads(c, d, 0), zip_quads(a, b, 2), zip_quads(c, d, 2)
+    store_quad(into, join_quads(a, b, 0))
+    store_quad(into + stride, join_quads(a, b, 2))
+    store_quad(into + 2 * stride, join_quads(c, d, 0))
+    store_quad(into + 3 * stride, join_quads(c, d, 2))

@@ -8,6 +8,7 @@ from fastmlp._core.matrix cimport Span, ceil_div, intp, share
 from fastmlp._core.network cimport (
     BLOCK_ROWS, TILE_COLUMNS, Block, Pass, reads_sparse, slopes_of, values_of,
 )
+from fastmlp._core.simd cimport real
 from fastmlp._core.source cimport gather
 from fastmlp._core.sparse cimport entries_per_row
 from fastmlp._core.workers cimport Task, Team, run
@@ -20,13 +21,13 @@ cdef enum:
 
 
 cdef inline double work_of(const Pass* common, intp rows) noexcept nogil:
-    """Roughly a forward pass's cost in multiply-adds, counting 16 for each activation."""
+    """Roughly a forward pass's cost in float32 multiply-adds, counting 16 for an activation."""
     net = common.net
     cdef double units = net.layers[0].offset + net.layers[0].stride, weights = net.size
     if reads_sparse(common, 0):
         units -= net.layers[0].stride
         weights -= net.layers[1].stride * (net.layers[0].size - entries_per_row(&common.inputs))
-    return max(rows, <intp>ROWS_PER_READ) * weights + 16 * rows * units
+    return (max(rows, <intp>ROWS_PER_READ) * weights + 16 * rows * units) * (sizeof(real) // 4)
 
 
 cdef inline bint shares_columns(const Team* team, intp rows) noexcept nogil:
@@ -60,9 +61,10 @@ cdef inline void forward(Block* block) noexcept nogil:
     net = block.common.net
     if net.first_dense:
         embed(block)
-        scale_columns(values_of(block, 2), values_of(block, 1), net.stages[1].weights.data)
+        scaled = values_of(block, 2)
+        scale_columns(scaled, values_of(block, 1), net.stages[1].weights.data)
         if block.space.slopes:
-            activate(IDENTITY, values_of(block, 2), slopes_of(block, 2).data)
+            activate(IDENTITY, &scaled, slopes_of(block, 2).data)
     for stage in range(net.first_dense, net.depth):
         over_columns(block, stage, forward_tile, net.layers[stage + 1].size)
     if net.stages[net.depth - 1].activation == SOFTMAX and not block.common.raw_output:

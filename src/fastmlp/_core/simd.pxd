@@ -73,20 +73,26 @@ cdef extern from *:
     #define EQUAL(a, b) ((bits)((a) == (b)))
     #define SPLAT(x) ((real)(x) - (vec){0})
     #define PREFETCH(at) __builtin_prefetch(at, 0, 2)
-    PRIMITIVE vec swap_lanes(vec x, int distance) {
+    #define ZIP(a, b, i) SHUFFLE(a, b, i, i + 4, i + 1, i + 5)
+    #define JOIN(a, b, i) SHUFFLE(a, b, i, i + 1, i + 4, i + 5)
+
     #ifdef __clang__
+    #define SHUFFLE __builtin_shufflevector
+    PRIMITIVE vec swap_lanes(vec x, int distance) {
         vec swapped = x;
         for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ distance];
         return swapped;
+    }
     #else
+    typedef lane_bits quad_bits __attribute__((vector_size(4 * REAL_BYTES)));
+    #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_bits){__VA_ARGS__})
+    PRIMITIVE vec swap_lanes(vec x, int distance) {
         static const lane_bits numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
         bits partners;
         memcpy(&partners, numbers, sizeof(bits));
         return __builtin_shuffle(x, partners ^ (lane_bits)distance);
-    #endif
     }
-    PRIMITIVE quad zip_quads(quad a, quad b, int i) { return (quad){a[i], b[i], a[i+1], b[i+1]}; }
-    PRIMITIVE quad join_quads(quad a, quad b, int i) { return (quad){a[i], a[i+1], b[i], b[i+1]}; }
+    #endif
 
     #if defined(__AVX2__) && VECTOR_BYTES == 32
     PRIMITIVE vec where(bits m, vec a, vec b) { return X86(blendv)(b, a, (vec)m); }
@@ -149,8 +155,9 @@ cdef extern from * nogil:
 
     quad load_quad "LOAD_QUAD"(const real* at)
     void store_quad "STORE_QUAD"(real* at, quad x)
-    quad zip_quads(quad a, quad b, int i)
-    quad join_quads(quad a, quad b, int i)
+    # From the literal lane i on: a[i], b[i], a[i+1], b[i+1], and a[i], a[i+1], b[i], b[i+1].
+    quad zip_quads "ZIP"(quad a, quad b, int i)
+    quad join_quads "JOIN"(quad a, quad b, int i)
 
 
 cdef inline vec only(bits mask, vec x) noexcept nogil:

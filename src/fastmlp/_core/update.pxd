@@ -72,23 +72,23 @@ cdef inline Step at_rate(const Rule* rule, Step step, double rate, double decay)
 
 
 cdef inline interleaved update(
-    const Rule* rule, const Step* step, Matrix values, Matrix gradient, real* firsts, real* seconds,
-    double* squares,
+    const Rule* rule, const Step* step, const Matrix* tile, const Matrix* gradient, real* firsts,
+    real* seconds, double* squares,
 ) noexcept nogil:
     """Update a tile, whose moments are laid out like it, and give its old sum of squares.
 
     A parameter that would overflow keeps its value, and `squares` gets NaN.
     """
     if rule.method == ADAM:
-        sweep(ADAM, rule, step, values, gradient, firsts, seconds, squares)
+        sweep(ADAM, rule, step, tile[0], gradient[0], firsts, seconds, squares)
     elif rule.method == RMSPROP:
-        sweep(RMSPROP, rule, step, values, gradient, firsts, seconds, squares)
+        sweep(RMSPROP, rule, step, tile[0], gradient[0], firsts, seconds, squares)
     elif rule.method == NESTEROV:
-        sweep(NESTEROV, rule, step, values, gradient, firsts, seconds, squares)
+        sweep(NESTEROV, rule, step, tile[0], gradient[0], firsts, seconds, squares)
     elif rule.method == MOMENTUM:
-        sweep(MOMENTUM, rule, step, values, gradient, firsts, seconds, squares)
+        sweep(MOMENTUM, rule, step, tile[0], gradient[0], firsts, seconds, squares)
     else:
-        sweep(PLAIN, rule, step, values, gradient, firsts, seconds, squares)
+        sweep(PLAIN, rule, step, tile[0], gradient[0], firsts, seconds, squares)
 
 
 cdef inline inlined sweep(
