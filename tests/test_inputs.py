@@ -173,6 +173,8 @@ GOOD = {"X": np.ones((4, 3)), "y": [0, 1, 2, 0]}
         ({"X": broken("csr", "indptr", -1, 0)}, "broken sparse"),
         ({"X": broken("csc", "indptr", 1, 999)}, "broken sparse"),
         ({"X": broken("coo", "row", 1, 999)}, "broken sparse"),
+        ({"X": broken("lil", "data", 0, [1.0] * 999)}, "broken sparse"),
+        ({"X": list(np.ma.masked_equal(np.eye(4, 3), 1))}, "masked entry at row 0"),
         ({"y": [0, 1, 2]}, "X has 4 rows, but y has 3"),
         ({"y": [0, 1, 3, 0]}, "3 at row 2.*from 0 to 2"),
         ({"y": [0, -1, 1, 0]}, "-1 at row 1"),

@@ -137,6 +137,19 @@ def test_lbfgs_counts_iterations_and_ends_on_the_last(dtype):
     assert net.loss_and_gradients(X, y)[0] == history.loss[-1]
 
 
+def test_lbfgs_backs_away_from_an_overflow():
+    net = fm.MLP.from_weights([[[0.0]]], [[0]], output="exp", dtype="float32")
+    X = np.arange(20, 101)[:, None]
+    net.fit(X, np.exp(0.03 * X), optimizer=fm.LBFGS())
+    np.testing.assert_allclose(net.get_parameters(), [0.03, 0], atol=0.01)
+
+
+def test_lbfgs_refuses_a_callback_that_writes():
+    net = network([3, 1])
+    with pytest.raises(ValueError, match="callback changed"):
+        net.fit(*examples(net, 9), optimizer=fm.LBFGS(), callbacks=lambda *_: net.biases[0].fill(9))
+
+
 def test_settings_are_immutable():
     with pytest.raises(dataclasses.FrozenInstanceError):
         fm.Adam().lr = 1

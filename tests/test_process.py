@@ -95,6 +95,42 @@ def test_fit_fork_fit():
     assert run_python(SCRIPT + code).split() == ["0"] * 5
 
 
+@linux_only
+def test_a_child_can_train_a_network_that_its_parent_was_using():
+    code = """
+        import threading
+        net, entered, done = fm.MLP([40, 1]), threading.Event(), threading.Event()
+        hold = lambda *_: entered.set() or done.wait()
+        threading.Thread(target=lambda: net.fit(X, X[:, 0], callbacks=hold)).start()
+        entered.wait()
+        if not (child := os.fork()):
+            net.step(X, X[:, 0])
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+        done.set()
+    """
+    assert run_python(SCRIPT + code).split() == ["0"]
+
+
+@linux_only
+def test_ctrl_c_at_any_moment_leaves_no_claim_behind():
+    code = """
+        import signal
+        from concurrent.futures import ThreadPoolExecutor
+        net, other, steps = fm.MLP([40, 1]), ThreadPoolExecutor(1), 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for trial in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + 1e-6 * trial)
+                while True:
+                    net.get_parameters(), net.step(X[0], 0)
+            except KeyboardInterrupt:
+                steps += np.isfinite(other.submit(net.step, X[0], 0).result())
+        print(steps)
+    """
+    assert run_python(SCRIPT + code).split() == ["500"]
+
+
 def test_joblib_workers():
     fitted = joblib.Parallel(2)(joblib.delayed(fit)(seed) for seed in range(3))
     np.testing.assert_equal(fitted, [fit(seed) for seed in range(3)])

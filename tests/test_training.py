@@ -6,6 +6,7 @@ import pickle
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastmlp as fm
@@ -164,7 +165,9 @@ def test_weights_count_one_row_at_a_time(online):
 
 
 @pytest.mark.parametrize("form", ["labels", "one-hot", "binary"])
-@pytest.mark.parametrize("class_weight", ["balanced", {0: 2 / 3, 1: 2}, [2 / 3, 2]])
+@pytest.mark.parametrize(
+    "class_weight", ["balanced", {0: 2 / 3, 1: 2}, [2 / 3, 2], pd.Series({1: 3, 0: 1})]
+)
 def test_class_weights_are_sample_weights(form, class_weight):
     net = (
         network([3, 1], output="sigmoid") if form == "binary" else network([3, 2], output="softmax")
@@ -201,6 +204,38 @@ def test_divergence_says_so_and_leaves_a_usable_network(optimizer, batch_size):
         net.fit(X, 100 * y, batch_size=batch_size, optimizer=optimizer)
     assert np.isfinite(net.get_parameters()).all()
     assert np.isfinite(net(X)).all()
+
+
+def test_divergence_in_the_last_update_is_noticed():
+    net = network([3, 16, 1], "relu", dtype="float32")
+    before = copy.deepcopy(net)
+    with pytest.raises(ValueError, match="diverged"):
+        net.fit(*examples(net, 40), epochs=1, optimizer=fm.SGD(1e15))
+    assert_same_bits(net, before)
+
+
+def test_a_step_with_an_infinite_loss_changes_nothing():
+    net = network([3, 4, 1], dtype="float32")
+    X, y = examples(net, 5)
+    net.step(X, y)
+    before = net.__getstate__()
+    with pytest.raises(ValueError, match="diverged"):
+        net.step(X[0], 1e30, optimizer=fm.SGD())
+    np.testing.assert_equal(net.__getstate__(), before)
+
+
+@pytest.mark.parametrize("optimizer", [fm.Adam(), fm.LBFGS()])
+def test_a_nan_written_into_the_weights_is_named(optimizer):
+    net = network([3, 4, 1])
+    net.weights[1][2, 0] = np.nan
+    with pytest.raises(ValueError, match=r"weights\.1 contains NaN at row 2"):
+        net.fit(*examples(net, 5), optimizer=optimizer)
+
+
+def test_a_row_of_zero_weight_may_overflow():
+    net = fm.MLP.from_weights([[[1.0]]], [[0]], output="exp", dtype="float32")
+    masked = net.loss_and_gradients([[1], [9999]], [2, 2], sample_weight=[1, 0])
+    assert_close(masked, net.loss_and_gradients([[1]], [2]), "float32")
 
 
 def test_a_step_that_would_overflow_stores_nothing_infinite():
@@ -295,6 +330,13 @@ def test_when_the_progress_bar_shows(terminal, long, progress, shown, monkeypatc
     assert ("3/3" in stream.getvalue() and "loss=" in stream.getvalue()) == shown
 
 
+def test_a_bare_redirect_of_stderr_gets_no_bar(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", object())
+    monkeypatch.setattr(_progress, "_PATIENCE_SECONDS", -1)
+    net = network([3, 1])
+    assert len(net.fit(*examples(net, 5), epochs=2).loss) == 2
+
+
 def test_history_plots_both_losses():
     figure = pytest.importorskip("matplotlib.figure").Figure()
     history = overfit(epochs=5)[2]
@@ -316,6 +358,10 @@ def test_writes_into_parameters_take_effect():
     np.testing.assert_array_equal(net.get_parameters(), flat(net.weights, net.biases))
     with pytest.raises(AttributeError):
         net.weights = []
+    with pytest.raises(TypeError, match="fixed"):
+        net.weights.reverse()
+    copy.deepcopy(net.weights)[0][:] = 7
+    assert not (net.weights[0] == 7).any()
     with pytest.raises(ValueError, match=r"weights\[0\] has shape"):
         net.weights[0] = np.ones(20)
 

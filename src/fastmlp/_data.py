@@ -84,7 +84,8 @@ def class_weights(state: State, given: ClassWeight, data: Data) -> Array:
         totals = np.bincount(labels_of(data.y), data.weights, classes)
         even_share = totals.sum() / max(np.count_nonzero(totals), 1)
         return np.asarray(even_share / np.where(totals, totals, even_share or 1))
-    if isinstance(given, Mapping):
+    if hasattr(given, "items"):  # a mapping, or a pandas Series, which goes by its index
+        given = dict(given.items())
         if unknown := [label for label in given if label not in range(classes)]:
             raise ValueError(
                 f"class_weight names {unknown}, but the classes are 0 to {classes - 1}"

@@ -9,7 +9,9 @@ _PATIENCE_SECONDS = 1.0
 
 def _is_watched() -> bool:
     stream = sys.stderr
-    return type(stream).__module__.startswith("ipykernel") or bool(stream and stream.isatty())
+    # A redirect to a logger may have nothing but `write`.
+    is_terminal = hasattr(stream, "isatty") and stream.isatty()
+    return is_terminal or type(stream).__module__.startswith("ipykernel")
 
 
 class Progress:

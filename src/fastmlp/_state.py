@@ -22,50 +22,6 @@ _FAMILIES = {
 }
 
 
-class Reading:
-    """While open, no other thread trains the network."""
-
-    def __init__(self, engine: "Engine") -> None:
-        self.engine = engine
-
-    def __enter__(self) -> None:
-        self.engine.begin_reading()
-
-    def __exit__(self, *_: object) -> None:
-        self.engine.end_reading()
-
-
-class Writing(Reading):
-    """While open, no other thread uses the network."""
-
-    def __enter__(self) -> None:
-        self.earlier = self.engine.begin_writing()
-
-    def __exit__(self, *_: object) -> None:
-        self.engine.end_writing(self.earlier)
-
-
-class Views(list[Array]):
-    """Views of parameters. Assigning to an item copies into it, so that no write is lost."""
-
-    def __init__(self, name: str, views: list[Array]) -> None:
-        super().__init__(views)
-        self.name = name
-
-    def __setitem__(self, index: Any, given: Any) -> None:
-        places = range(len(self))[index]
-        places, given = (places, list(given)) if isinstance(places, range) else ([places], [given])
-        if len(given) != len(places):
-            raise ValueError(f"expected {len(places)} arrays of {self.name}, not {len(given)}")
-        checked = [
-            _validation.parameters(f"{self.name}[{i}]", array, self[i].shape, self[i].dtype)
-            for i, array in zip(places, given, strict=True)
-        ]
-        # Copied first, in case they are views of each other, as in a swap.
-        for i, array in zip(places, [array.copy() for array in checked], strict=True):
-            self[i][...] = array
-
-
 class State:
     """An engine with views of its memory.
 
@@ -93,17 +49,12 @@ class State:
         self.engine: Engine = self.build.Engine(
             self.sizes, self.activations, _engine.blas_is_fast(), self.tables
         )
+        self.reading, self.writing = self.engine.claims.reading, self.engine.claims.writing
         self.groups = group_views(self.engine, self.engine.parameters)
         self.size = sum(group.size for group in self.groups)
         self.seed = self.engine.random_state = seed
         self.family: str | None = None
         self.moments = self.engine.new_block(0)
-
-    def reading(self) -> Reading:
-        return Reading(self.engine)
-
-    def writing(self) -> Writing:
-        return Writing(self.engine)
 
     def flatten(self, block: Array) -> Array:
         flat = np.empty(self.size, self.dtype)
@@ -129,6 +80,11 @@ class State:
         if family != self.family:
             self.moments, self.family, self.engine.steps = self.engine.new_block(2), family, 0
         return self.moments
+
+    def check_finite(self) -> None:
+        """Name any NaN or infinity that was written into the parameters."""
+        for name, group in self.named_groups().items():
+            _validation.finite(name, group, self.dtype, 1)
 
     def forget_moments(self) -> None:
         self.moments, self.family, self.engine.steps = self.engine.new_block(0), None, 0

@@ -50,6 +50,10 @@ def as_numbers(name: str, given: Any) -> Array:
 
 
 def _as_array(name: str, given: Any) -> Array:
+    if isinstance(given, list | tuple) and any(
+        hasattr(kind, "filled") for kind in set(map(type, given))
+    ):
+        given = np.ma.array(given)  # `asarray` would drop the rows' masks
     if isinstance(given, np.ndarray) and np.ma.is_masked(given):
         place = _place(np.argwhere(np.ma.getmaskarray(given))[0])
         raise ValueError(f"{name} has a masked entry{place}; fill it in or drop it")
@@ -161,6 +165,9 @@ def _sound_csr(name: str, given: Any) -> Any:
     try:
         if given.format == "coo":
             given = sparse.coo_array((given.data, given.coords), shape=given.shape)
+        elif given.format == "lil":
+            if list(map(len, given.rows)) != list(map(len, given.data)):
+                raise ValueError("its rows and data differ in length")
         elif hasattr(given, "indptr"):
             given = copy.copy(given)  # the check tidies the object that it is called on
             given.check_format(full_check=True)

@@ -1,6 +1,7 @@
 """One fused layer, for people with a loop of their own.
 
-X is (n, p) or (p,), W is (p, q) and b is (q,). Results have the dtype of W.
+X is (n, p) or (p,), W is (p, q) and b is (q,). Results have the dtype of W. X is checked as in
+`MLP.predict`; a NaN in W or b comes out as NaN.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -29,8 +30,8 @@ def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
 
 def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array:
     """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
-    X = _validation.as_numbers("X", X)
-    layer = _layer(W, b, activation, borrow=X.ndim < 2 or len(X) <= _FEW_ROWS)
+    shape = getattr(X, "shape", ())
+    layer = _layer(W, b, activation, borrow=len(shape) < 2 or shape[0] <= _FEW_ROWS)
     outputs = layer.predict(X, None, None)
     return _validation.retry_prediction(layer, X, None, None) if outputs is None else outputs
 

@@ -1,7 +1,6 @@
 """The multilayer perceptron."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -9,11 +8,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastmlp import _activations, _data, _gradients, _settings, _validation, losses, training
+from fastmlp import (
+    _activations,
+    _data,
+    _gradients,
+    _settings,
+    _validation,
+    kernels,
+    losses,
+    training,
+)
 from fastmlp._core.records import Array, Data, Objective
 from fastmlp._data import ClassWeight
 from fastmlp._monitor import Metric, Monitor, Validator
-from fastmlp._state import State, Views, sizes_of
+from fastmlp._state import State, sizes_of
+from fastmlp._views import Views
 from fastmlp.history import History
 from fastmlp.losses import Loss
 from fastmlp.optimizers import LBFGS, Adam, Optimizer
@@ -109,12 +118,12 @@ class MLP:
     @property
     def weights(self) -> list[Array]:
         """Live views of shape (inputs, outputs): writes take effect, and training changes them."""
-        return Views("weights", self._state.groups[::2])
+        return Views("weights", self._state.groups[::2], self._state)
 
     @property
     def biases(self) -> list[Array]:
         """Live views, like `weights`."""
-        return Views("biases", self._state.groups[1::2])
+        return Views("biases", self._state.groups[1::2], self._state)
 
     @property
     def n_parameters(self) -> int:
@@ -163,7 +172,10 @@ class MLP:
         state, layers = self._state, []
         with state.reading():
             for W, b, name in zip(self.weights, self.biases, state.activations, strict=True):
-                A = MLP.from_weights([W], [b]).predict(X)
+                if layers and not np.isfinite(X).all():
+                    state.check_finite()
+                    raise ValueError(f"the values of hidden layer {len(layers)} overflowed")
+                A = kernels.dense_forward(X, W, b)
                 X = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
                 layers.append(LayerTrace(A, X))
         return layers
@@ -241,12 +253,8 @@ class MLP:
                 )
                 trainer.run(data, epochs, optimizer.lr, monitor.end_epoch)
             elif epochs:
-                options: dict[str, float] = {"maxiter": epochs, "maxfun": sys.maxsize, "ftol": 0}
-                options |= {"maxcor": optimizer.memory, "gtol": optimizer.tolerance}
-                decay = optimizer.weight_decay
-                training.run_lbfgs(
-                    state, data, objective, decay, options, monitor.end_epoch, threads
-                )
+                decay, options = optimizer.weight_decay, optimizer.scipy_options(epochs)
+                _lbfgs.run_lbfgs(state, data, objective, decay, options, monitor.end_epoch, threads)
         return monitor.history
 
     def step(
@@ -339,13 +347,15 @@ class MLP:
         """Write an ONNX model that maps (n, p) to (n, q)."""
         from fastmlp.io.onnx import to_onnx
 
-        to_onnx(self, path)
+        with self._state.reading():
+            to_onnx(self, path)
 
     def to_torch(self) -> Any:
         """A `torch.nn.Sequential` with a copy of the parameters."""
         from fastmlp.io.torch import to_torch
 
-        return to_torch(self)
+        with self._state.reading():
+            return to_torch(self)
 
     @staticmethod
     def from_torch(module: Any) -> "MLP":

@@ -3,6 +3,7 @@
 Below, w is a parameter, g its gradient and t the number of the step.
 """
 
+import sys
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -131,3 +132,13 @@ class LBFGS:
         count("memory", self.memory)
         number("tolerance", self.tolerance)
         number("weight_decay", self.weight_decay)
+
+    def scipy_options(self, iterations: int) -> dict[str, float]:
+        return {
+            "maxiter": iterations,
+            "maxcor": self.memory,
+            "gtol": self.tolerance,
+            # SciPy's other reasons to stop do not suit a loss whose scale is the user's.
+            "ftol": 0,
+            "maxfun": sys.maxsize,
+        }

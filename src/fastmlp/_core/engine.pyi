@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmlp._core.claims import Claims
 from fastmlp._core.records import Array, Data, Objective, Rule, Table
 
 class Engine:
@@ -12,6 +13,7 @@ class Engine:
     dtype: np.dtype[Any]
     parameters: Array
     layout: list[tuple[int, tuple[int, ...], int]]
+    claims: Claims
     steps: int
     random_state: int
     def __init__(
@@ -22,10 +24,6 @@ class Engine:
         tables: Sequence[Table] | None = None,
     ) -> None: ...
     def new_block(self, copies: int = 1) -> Array: ...
-    def begin_reading(self) -> int: ...
-    def end_reading(self) -> int: ...
-    def begin_writing(self) -> int: ...
-    def end_writing(self, earlier: int) -> None: ...
     def predict(
         self,
         X: object,

@@ -5,11 +5,11 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastmlp._core.activation cimport activate, activation_named, softmax
+from fastmlp._core.claims cimport Claims
 from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch, work_per_step
 from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
@@ -74,13 +74,12 @@ cdef class Engine:
     cdef readonly object parameters
     cdef public intp steps
     cdef public uint64_t random_state
-    # The GIL guards these two.
-    cdef long writer
-    cdef int readers
+    cdef readonly Claims claims
 
     def __cinit__(self, sizes, activations, bint blas_is_fast, tables=None):
         build_network(&self.net, sizes, activations, tables)
         self.net.blas_is_fast = blas_is_fast
+        self.claims = Claims.__new__(Claims)
         self.sizes = self.net.layers[0].size, *sizes[1:]
 
     def __init__(self, *_):
@@ -108,34 +107,12 @@ cdef class Engine:
         """Zeros laid out like the parameters."""
         return aligned_zeros(copies * self.net.size)
 
-    cpdef int begin_reading(self) except -1:
-        if self.writer and self.writer != PyThread_get_thread_ident():
-            raise RuntimeError("another thread is training this network; wait for it, or copy it")
-        self.readers += 1
-        return 0
-
-    cpdef int end_reading(self) noexcept:
-        self.readers -= 1
-        return 0
-
-    def begin_writing(self):
-        """Claim the network for this thread. Return what `end_writing` needs."""
-        self.begin_reading()
-        self.end_reading()
-        if self.readers:
-            raise RuntimeError("another thread is using this network; wait for it, or copy it")
-        earlier, self.writer = self.writer, PyThread_get_thread_ident()
-        return earlier
-
-    def end_writing(self, long earlier):
-        self.writer = earlier
-
     cdef int launch(self, Team* team, Routine routine, void* job, cnp.ndarray scratch) except -1:
-        self.begin_reading()
+        self.claims.begin_reading()
         try:
             execute(team, routine, job)
         finally:
-            self.end_reading()
+            self.claims.end_reading()
             return_scratch(scratch)
         return 0
 
@@ -163,7 +140,7 @@ cdef class Engine:
             out = cnp.PyArray_EMPTY(2 - vector, shape + vector, REAL, False)
         elif not can_receive(out, 2 - vector, shape + vector, &job.common.inputs):
             return None
-        elif shape[0] > 1 and not job.common.inputs.row_starts and not all_within(X, threads):
+        elif not job.common.inputs.row_starts and not all_within(X, threads):
             return None  # found out before any of `out` is overwritten
         if not shape[0]:
             return out
@@ -308,7 +285,7 @@ def single_layer(cnp.ndarray W, cnp.ndarray b, activation, blas_is_fast, bint bo
     return engine
 
 
-def all_within(array, threads, low=None, high=None, bint whole=False):
+cpdef bint all_within(array, threads, low=None, high=None, bint whole=False) except -1:
     """Whether a vector or matrix is finite in this dtype and, if bounds are given, within them."""
     cdef Scan job
     memset(&job, 0, sizeof(job))

@@ -52,16 +52,15 @@ cdef inline Group new_group(int kind, intp stage, intp rows, intp columns) noexc
 
 
 cdef inline int lay_out_layers(Network* net, sizes) except -1:
-    cdef intp width = 0
-    for position in range(1, net.depth + 2):
-        index = position % (net.depth + 1)
+    # The inputs and the first stage's transpose come last, so that a job can do without them.
+    cdef intp width = 0, index
+    for index in [*range(1, net.depth + 1), 0]:
         stride = stride_for(sizes[index])
         net.layers[index] = Layer(sizes[index], stride, width)
         width += stride
         if index:
             net.widest = max(net.widest, stride)
-    for position in range(1, net.depth + 1):
-        index = position % net.depth
+    for index in [*range(1, net.depth), 0]:
         net.stages[index].transpose_offset = net.transposes_size
         if index >= net.first_dense:
             rows = ceil_div(net.layers[index + 1].size, 4) * 4

@@ -93,7 +93,7 @@ cdef inline void measure_loss(
     for i in range(outputs.rows):
         sums, gradient = splat(0), row(slopes, i)
         for j from 0 <= j < columns by LANES:
-            live = live_lanes(j, columns)
+            live = live_lanes(j, columns if factors[i] else 0)  # 0 · ∞ must not become NaN
             point = pointwise(objective, load(row(outputs, i) + j), load(row(targets, i) + j), j)
             sums += only(live, point.value)
             store(gradient + j, only(live, point.slope * splat(factors[i]) * load(gradient + j)))

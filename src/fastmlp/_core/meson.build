@@ -52,7 +52,11 @@ foreach isa, level : {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
   endif
 endforeach
 
-modules = {'cpu': ['cpu.pyx', built_flags], 'workers': ['workers.pyx', []]}
+modules = {
+  'claims': ['claims.pyx', []],
+  'cpu': ['cpu.pyx', built_flags],
+  'workers': ['workers.pyx', []],
+}
 foreach isa, isa_args : instruction_sets
   foreach dtype, bytes : {'float32': '4', 'float64': '8'}
     name = f'engine_@isa@_@dtype@'
@@ -73,6 +77,6 @@ foreach name, module : modules
 endforeach
 
 py.install_sources(
-  ['__init__.py', 'records.py', 'cpu.pyi', 'engine.pyi', 'workers.pyi'],
+  ['__init__.py', 'records.py', 'claims.pyi', 'cpu.pyi', 'engine.pyi', 'workers.pyi'],
   subdir: 'fastmlp/_core',
 )

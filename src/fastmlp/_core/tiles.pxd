@@ -27,6 +27,7 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
     of it, so each updates much the same weights that it reads when they share a batch by columns.
     """
     cdef intp count = 0
+    cdef bint swapped
     for half in range(2):
         for index in range(common.net.group_count):
             group = &common.net.groups[index]
@@ -35,7 +36,9 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
             across = ceil_div(group.values.columns, largest.columns.count)
             if group.kind == WEIGHTS and group.values.columns > (across + 1) * BLAS_COLUMNS:
                 across += across % 2
-            numbers = share(down * across, 1, 2, half ^ (index & (down * across == 1)))
+            # A lone tile falls in a share's second half, so neighbouring groups swap their halves.
+            swapped = down * across == 1 and index % 2 == 1
+            numbers = share(down * across, 1, 2, 1 - half if swapped else half)
             for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
                     top = number % down * largest.rows.count
