@@ -56,7 +56,7 @@ LEVELS = [
     "_core _machine _extras _activations _progress",
     "_engine _settings _validation history",
     "_state losses schedules optimizers",
-    "_data _views _gradients _monitor training kernels",
+    "_data _views _gradients _monitor training _lbfgs kernels",
     "network",
     "io",
     "estimators _loading __init__",

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,16 @@ def blas_kernel() -> str:
 
 def default_threads() -> int:
     """The usable cores, or fewer if threadpoolctl or OMP_NUM_THREADS holds the BLAS to fewer."""
-    library = blas()
-    return min(usable_cores(), library.get_num_threads()) if library else usable_cores()
+    library, cores = blas(), usable_cores(int(time.monotonic()))
+    return min(cores, library.get_num_threads()) if library else cores
 
 
-@functools.cache
-def usable_cores() -> int:
-    """The cores allowed by the affinity mask, the cgroup's quota and OMP_NUM_THREADS."""
+@functools.lru_cache(maxsize=1)
+def usable_cores(second: int) -> int:
+    """The cores allowed by the affinity mask, the cgroup's quota and OMP_NUM_THREADS.
+
+    They can change but are slow to find, so the answer is kept for the clock's present `second`.
+    """
     limits = [os.cpu_count() or 1]
     if sys.platform == "linux":
         limits += [len(os.sched_getaffinity(0)), *cgroup_quotas()]

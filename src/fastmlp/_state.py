@@ -54,7 +54,7 @@ class State:
         self.size = sum(group.size for group in self.groups)
         self.seed = self.engine.random_state = seed
         self.family: str | None = None
-        self.moments = self.engine.new_block(0)
+        self.moments: Array = self.engine.new_block(0)
 
     def flatten(self, block: Array) -> Array:
         flat = np.empty(self.size, self.dtype)

@@ -30,7 +30,7 @@ def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
 
 def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array:
     """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     layer = _layer(W, b, activation, borrow=len(shape) < 2 or shape[0] <= _FEW_ROWS)
     outputs = layer.predict(X, None, None)
     return _validation.retry_prediction(layer, X, None, None) if outputs is None else outputs

@@ -12,6 +12,7 @@ from fastmlp import (
     _activations,
     _data,
     _gradients,
+    _lbfgs,
     _settings,
     _validation,
     kernels,
@@ -169,7 +170,8 @@ class MLP:
 
     def trace(self, X: Any) -> list[LayerTrace]:
         """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction."""
-        state, layers = self._state, []
+        state = self._state
+        layers: list[LayerTrace] = []
         with state.reading():
             for W, b, name in zip(self.weights, self.biases, state.activations, strict=True):
                 if layers and not np.isfinite(X).all():

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import xlogy
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmlp import _data, training
+from fastmlp import _data, _lbfgs, training
 from fastmlp._core.records import Array, Data, Objective, Rule
 from fastmlp._state import State
 from fastmlp.estimators._mlp_random import Draws
@@ -91,7 +91,7 @@ def run_lbfgs(estimator: "BaseMLP", task: Task) -> None:
         _report(estimator, loss)
         return False
 
-    result = training.run_lbfgs(
+    result = _lbfgs.run_lbfgs(
         state, data, objective, decay, options, end_iteration, task.threads, offset
     )
     estimator.loss_ = float(result.fun)
