@@ -48,6 +48,7 @@ def usable_cores(second: int) -> int:
     return min(limits)
 
 
+@functools.cache
 def cgroup_quotas(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> list[int]:
