@@ -63,7 +63,7 @@ def show_config() -> None:
 
 
 def measure_peak(dtype: str, threads: int) -> float:
-    """The best GFLOP/s that so many threads reach on operands in the first-level cache."""
+    """The best GFLOP/s that so many threads reach on multiply-adds between registers."""
     import time
     from concurrent.futures import ThreadPoolExecutor
 
@@ -71,7 +71,7 @@ def measure_peak(dtype: str, threads: int) -> float:
 
     def rate(_: int) -> float:
         start = time.perf_counter()
-        return float(spin(20_000)) / (time.perf_counter() - start) / 1e9
+        return float(spin(2_000_000)) / (time.perf_counter() - start) / 1e9
 
     with ThreadPoolExecutor(threads) as pool:
         return max(sum(pool.map(rate, range(threads))) for _ in range(60))

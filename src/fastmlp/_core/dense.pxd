@@ -10,14 +10,16 @@
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.activation cimport IDENTITY, activate
-from fastmlp._core.gemm cimport BLAS_ROWS, Product, blas_band, multiply, multiply_by_transpose
+from fastmlp._core.blas cimport BLAS_ROWS
+from fastmlp._core.gemm cimport blas_band, multiply
 from fastmlp._core.matrix cimport (
-    Matrix, Span, fill_rows, intp, padded, row, some_columns, some_rows, transpose, window,
+    Matrix, Product, Span, fill_rows, intp, padded, row, some_columns, some_rows, transpose, window,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, TILE_STRIDE, Block, Pass, reads_sparse, slopes_of, transpose_of, values_of,
 )
 from fastmlp._core.noise cimport drop_out
+from fastmlp._core.register_tile cimport multiply_by_transpose
 from fastmlp._core.simd cimport LANES, aligned_real, load, real, splat, store
 from fastmlp._core.source cimport all_finite
 from fastmlp._core.sparse cimport sparse_forward, sparse_gradient

@@ -11,7 +11,6 @@ from libc.string cimport memset
 from fastmlp._core.activation cimport activate, activation_named, softmax
 from fastmlp._core.claims cimport Claims
 from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch, work_per_step
-from fastmlp._core.gemm cimport LOOP_ROWS, Product, multiply
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
 from fastmlp._core.layout cimport build_network, free_network, place_parameters
 from fastmlp._core.loss cimport Objective, loss_named
@@ -20,7 +19,7 @@ from fastmlp._core.network cimport WEIGHTS, Network, Pass
 from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.propagate cimport work_of
 from fastmlp._core.scan cimport Scan, scan
-from fastmlp._core.simd cimport LANES, SINGLE, load, real, store
+from fastmlp._core.simd cimport LANES, SINGLE, load, real, splat, store, total, vec
 from fastmlp._core.source cimport Source, describe, gather, overlaps
 from fastmlp._core.update cimport Rule, method_named
 from fastmlp._core.vecmath cimport log
@@ -315,15 +314,16 @@ def apply(str name, cnp.ndarray values):
     return result.copy()
 
 
-def spin_multipliers(intp rounds):
-    """Keep the multipliers as busy as they can be, and return the operations done."""
-    cdef intp depth = 128, columns = 4 * LANES
-    block = aligned_zeros((depth + LOOP_ROWS) * columns + LOOP_ROWS * depth)
-    right = Matrix(<real*>address(block), depth, columns, columns)
-    left = Matrix(right.data + depth * columns, LOOP_ROWS, depth, depth)
-    out = Matrix(left.data + LOOP_ROWS * depth, LOOP_ROWS, columns, columns)
-    cdef Product product = Product(out, left, False, right, NULL, False)
+def spin_multipliers(intp rounds, double factor=0.5):
+    """Keep the multipliers busy on registers alone, and return the operations done."""
+    cdef vec sums[12]
     with nogil:
+        for i in range(12):
+            sums[i] = splat(i)
         for _ in range(rounds):
-            multiply(&product, 0)
-    return 2.0 * rounds * LOOP_ROWS * depth * columns
+            for i in range(12):
+                sums[i] = sums[i] * splat(factor) + splat(factor)
+        for i in range(1, 12):
+            sums[0] += sums[i]
+    # Using the sums keeps the compiler from dropping the work.
+    return 2.0 * rounds * 12 * LANES if total(sums[0]) else 0.0

@@ -3,9 +3,9 @@
 
 from fastmlp._core.activation cimport SOFTMAX, through_softmax
 from fastmlp._core.dense cimport band_of, pull_back, refresh_transpose, scale_row
-from fastmlp._core.gemm cimport Product, multiply
+from fastmlp._core.gemm cimport multiply
 from fastmlp._core.matrix cimport (
-    Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take,
+    Arena, Matrix, Product, Span, ceil_div, copy_out, fill_rows, intp, row, take,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, Block, Pass, Workspace, new_block, slopes_of, take_workspace, values_of,

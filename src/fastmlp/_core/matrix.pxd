@@ -29,6 +29,16 @@ cdef struct Span:
     intp count
 
 
+cdef struct Product:
+    # out = left · right, or leftᵀ · right; plus a bias row, or what `out` holds.
+    Matrix out
+    Matrix left
+    bint transposed
+    Matrix right
+    const real* bias
+    bint accumulate
+
+
 cdef struct Arena:
     # Hands out parts of one block. With a base of zero, it measures the block that is needed.
     size_t base

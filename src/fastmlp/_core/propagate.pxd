@@ -1,9 +1,10 @@
 # Take a block of rows through the stages, and cut a batch into such blocks.
 
 from fastmlp._core.activation cimport IDENTITY, SOFTMAX, activate, softmax
+from fastmlp._core.blas cimport BLAS_COLUMNS
 from fastmlp._core.dense cimport dense_backward, dense_forward
 from fastmlp._core.embedding cimport embed, scale_columns
-from fastmlp._core.gemm cimport BLAS_COLUMNS, blas_band
+from fastmlp._core.gemm cimport blas_band
 from fastmlp._core.matrix cimport Span, ceil_div, intp, share
 from fastmlp._core.network cimport (
     BLOCK_ROWS, TILE_COLUMNS, Block, Pass, reads_sparse, slopes_of, values_of,

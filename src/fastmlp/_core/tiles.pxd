@@ -1,8 +1,8 @@
 # Pieces of the parameter groups: the units of work for gradients and updates.
 
+from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_ROWS
 from fastmlp._core.dense cimport bias_gradient, weight_gradient
 from fastmlp._core.embedding cimport scale_gradient, table_gradient
-from fastmlp._core.gemm cimport BLAS_COLUMNS, BLAS_ROWS
 from fastmlp._core.matrix cimport Matrix, Span, ceil_div, intp, share, window
 from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse
 

@@ -1,0 +1,212 @@
+# Matrix products by loops of our own, for the shapes where BLAS measures slower.
+
+from fastmlp._core.matrix cimport (
+    CACHE_LINE, Matrix, Product, Span, ceil_div, fill_rows, intp, padded, row,
+)
+from fastmlp._core.simd cimport (
+    LANES, REGISTERS, VECTOR_BYTES, ZEROS, inlined, load, outlined, prefetch, real, splat, store,
+    total, vec,
+)
+
+cdef enum:
+    LOOP_ROWS = 6
+    LOOP_VECTORS = 8
+    # How much of a strip of `right` is kept in the first-level cache. A transposed `left` brings
+    # a cache line for each step too, so that gets half.
+    LOOP_DEPTH = 256
+    PREFETCH_RUN = 64  # steps, for each of which a quarter of a row of the next strip is fetched
+    CACHED_ELEMENTS = 16_384  # a smaller `right` is not worth prefetching
+
+
+cdef struct Strip:
+    # What the register tile reads and writes as it moves down one strip of columns.
+    const real* left
+    intp left_stride
+    bint transposed
+    const real* right
+    intp right_stride
+    const real* start
+    intp start_stride
+    real* out
+    intp out_stride
+    intp depth
+    # What the next strip will read, to fetch a little at a time.
+    const real* next_right
+    const real* next_left  # NULL where the processor's own prefetcher copes
+    intp rows_to_fetch
+
+
+cdef inline void multiply_by_loop(Product* p) noexcept nogil:
+    cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
+    # Short tiles cannot keep the multipliers busy, so 32 rows are 6 + 6 + 5 + 5 + 5 + 5.
+    cdef int tiles = ceil_div(rows, LOOP_ROWS)
+    cdef int height = <int>rows // tiles, taller = <int>rows % tiles
+    cdef int widest = LOOP_VECTORS, vectors
+    while not fits(height + (taller > 0), widest):
+        widest >>= 1
+    cdef intp chunk = LOOP_DEPTH >> p.transposed, j
+    if depth > chunk:
+        chunk = ceil_div(depth, ceil_div(depth, chunk))
+
+    cdef Strip strip
+    for k from 0 <= k < depth by chunk:
+        j, vectors = 0, widest
+        while j < columns:
+            while j + vectors * LANES > columns:
+                vectors >>= 1
+            begin_strip(&strip, p, Span(k, min(chunk, depth - k)), Span(j, vectors * LANES))
+            for _ in range(taller):
+                any_tile(&strip, height + 1, vectors)
+            for _ in range(taller, tiles):
+                any_tile(&strip, height, vectors)
+            j += vectors * LANES
+
+
+cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span columns) noexcept nogil:
+    s.left = row(p.left, steps.start) if p.transposed else p.left.data + steps.start
+    s.left_stride, s.transposed, s.depth = p.left.stride, p.transposed, steps.count
+    s.right, s.right_stride = row(p.right, steps.start) + columns.start, p.right.stride
+    s.out, s.out_stride = p.out.data + columns.start, p.out.stride
+    if steps.start or p.accumulate:
+        s.start, s.start_stride = s.out, s.out_stride
+    else:
+        s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+
+    s.rows_to_fetch = steps.count if p.right.rows * p.right.stride > CACHED_ELEMENTS else 0
+    if not s.rows_to_fetch:
+        return
+    # After the last steps comes, most likely, a product with the neighbouring tile.
+    cdef intp later = steps.start + steps.count
+    cdef bint more_steps = later < p.right.rows
+    if columns.start + columns.count < p.out.columns:
+        s.next_right = s.right + columns.count
+    else:
+        s.next_right = row(p.right, later) if more_steps else p.right.data + p.out.columns
+    s.next_left = NULL
+    if p.transposed and columns.start < p.out.rows:
+        s.next_left = row(p.left, later) if more_steps else p.left.data + p.out.rows
+        s.next_left += columns.start
+
+
+cdef inline bint fits(int rows, int vectors) noexcept nogil:
+    """Whether the sums, a row of `right` and one element of `left` all stay in registers."""
+    return rows == 1 or (rows + 1) * vectors < REGISTERS
+
+
+# What follows turns the tile's shape into constants, which puts its sums in registers.
+
+cdef inline inlined any_tile(Strip* strip, int rows, int vectors) noexcept nogil:
+    if rows == 6:
+        tile_of_6(strip, vectors)
+    elif rows == 5:
+        tile_of_5(strip, vectors)
+    elif rows == 4:
+        tile_of_4(strip, vectors)
+    elif rows == 3:
+        tile_of_3(strip, vectors)
+    elif rows == 2:
+        tile_of_2(strip, vectors)
+    else:
+        tile_of_1(strip, vectors)
+
+
+cdef inline outlined tile_of_1(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 1, vectors)
+
+
+cdef inline outlined tile_of_2(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 2, vectors)
+
+
+cdef inline outlined tile_of_3(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 3, vectors)
+
+
+cdef inline outlined tile_of_4(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 4, vectors)
+
+
+cdef inline outlined tile_of_5(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 5, vectors)
+
+
+cdef inline outlined tile_of_6(Strip* strip, int vectors) noexcept nogil:
+    tile_of_height(strip, 6, vectors)
+
+
+cdef inline inlined tile_of_height(Strip* strip, int rows, int vectors) noexcept nogil:
+    if vectors == 8 and fits(rows, 8):
+        tile_of_shape(strip, rows, 8)
+    elif vectors == 4 and fits(rows, 4):
+        tile_of_shape(strip, rows, 4)
+    elif vectors == 2:
+        tile_of_shape(strip, rows, 2)
+    else:
+        tile_of_shape(strip, rows, 1)
+
+
+cdef inline inlined tile_of_shape(Strip* strip, int rows, int vectors) noexcept nogil:
+    if strip.transposed:
+        tile(strip, rows, vectors, 1, strip.left_stride)
+    else:
+        tile(strip, rows, vectors, strip.left_stride, 1)
+
+
+cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across) noexcept nogil:
+    """Compute one tile and move below it. `left` has the strides `down` and `across`."""
+    cdef vec sums[LOOP_ROWS][LOOP_VECTORS]
+    start = s.start
+    for i in range(rows):
+        for j in range(vectors):
+            sums[i][j] = load(start + j * LANES)
+        start += s.start_stride
+    s.start = start
+
+    left, right, step = s.left, s.right, s.right_stride
+    for k from 0 <= k < s.depth by PREFETCH_RUN:
+        if rows >= 4 and s.rows_to_fetch > 0:
+            fetch_ahead(s, vectors)
+        for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
+            for i in range(rows):
+                for j in range(vectors):
+                    sums[i][j] += splat(left[i * down]) * load(right + j * LANES)
+            left, right = left + across, right + step
+    s.left += rows * down
+
+    out = s.out
+    for i in range(rows):
+        for j in range(vectors):
+            store(out + j * LANES, sums[i][j])
+        out += s.out_stride
+    s.out = out
+
+
+cdef inline inlined fetch_ahead(Strip* s, int vectors) noexcept nogil:
+    for _ in range(PREFETCH_RUN // 4):
+        for offset from 0 <= offset < vectors * VECTOR_BYTES by CACHE_LINE:
+            prefetch(<const char*>s.next_right + offset)
+        s.next_right += s.right_stride
+    if s.next_left:
+        for _ in range(PREFETCH_RUN // 4):
+            prefetch(s.next_left)
+            s.next_left += s.left_stride
+    s.rows_to_fetch -= PREFETCH_RUN // 4
+
+
+cdef inline void multiply_by_transpose(Matrix out, Matrix left, Matrix right) noexcept nogil:
+    """out = left · rightᵀ by dot products: for so few rows that transposing would cost more."""
+    cdef vec sums[4]
+    cdef const real* rights[4]
+    fill_rows(out, NULL)
+    for k in range(0, right.rows, 4):
+        for t in range(4):
+            rights[t] = row(right, min(k + t, right.rows - 1))
+        for i in range(out.rows):
+            for t in range(4):
+                sums[t] = splat(0)
+            for j from 0 <= j < left.columns by LANES:
+                for t in range(4):
+                    sums[t] += load(row(left, i) + j) * load(rights[t] + j)
+            for t in range(4):
+                if k + t < right.rows:
+                    row(out, i)[k + t] = total(sums[t])
