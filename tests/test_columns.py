@@ -13,7 +13,8 @@ from scipy import sparse
 from fastmlp.estimators.tabular._column_types import MAX_LEVELS
 from fastmlp.estimators.tabular._columns import Schema
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Several containers have no names, and are read in order on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:X has no column names")
 
 NAN = np.nan
 LEAP_DAY = datetime(2024, 2, 29, 18, 30)
@@ -318,3 +319,75 @@ def test_mixed_meanings_are_refused():
 @pytest.mark.parametrize("value", [timedelta(minutes=90), time(1, 30)])
 def test_durations_and_times_are_seconds(value, read):
     assert_array_equal(read(learn(a=[value]), a=[value, None]).numbers, [[5400], [NAN]])
+
+
+@pytest.mark.parametrize(
+    ("taught", "asked"),
+    [
+        (pd.to_datetime(["2024-01-01", "2024-02-01"]), ["2024-01-01", "2024-02-01"]),
+        (["2024-01-01", "2024-02-01"], pd.to_datetime(["2024-01-01", "2024-02-01"])),
+        ([0.1, 0.2], np.float32([0.1, 0.2])),
+        (np.float32([0.1, 0.2]), [0.1, 0.2]),
+        (["08:00", "09:30"], [time(8), time(9, 30)]),
+        (["Bern", "Z\u00fcrich"], ["Bern", "Zu\u0308rich"]),
+    ],
+)
+def test_categories_are_matched_by_value(taught, asked):
+    schema = Schema.learn(pd.DataFrame({"a": taught}), ["a"])
+    for copies in (1, 20):
+        codes = schema.read(pd.concat([pd.DataFrame({"a": asked})] * copies)).codes
+        assert codes[:2, 0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("taught", "asked"), [(["1,5", "2,5"], 1.5), (["01/02/2024", "01/03/2024"], date(2024, 2, 1))]
+)
+def test_a_value_is_not_guessed_among_local_spellings(taught, asked):
+    with pytest.raises(ValueError, match="Pass it as text"):
+        Schema.learn({"a": taught}).read({"a": [asked]})
+
+
+def test_a_category_that_a_csv_reader_turned_into_null_is_pointed_out():
+    schema = Schema.learn(pd.DataFrame({"a": ["None", "Mild"]}))
+    schema.read(pd.DataFrame({"a": ["None", "Mild"] * 20}))
+    with pytest.warns(UserWarning, match="keep_default_na"):
+        schema.read(pd.DataFrame({"a": [None, "Mild"] * 20}))
+
+
+def test_categorical_columns_by_mask_and_never_by_an_ambiguous_number():
+    frame = pd.DataFrame({1: [1, 2], 2: [3, 4], 3: [5, 6]})
+    assert Schema.learn(frame, [False, False, True]).category_names == ["3"]
+    assert Schema.learn(frame, ["1"]).category_names == ["1"]
+    with pytest.raises(ValueError, match="a position or a name"):
+        Schema.learn(frame, [1])
+
+
+def test_one_padded_cell_leaves_fractions_numbers():
+    assert Schema.learn({"a": ["05", "64.06", "1.5"]}).columns[0].kind == "number"
+
+
+@pytest.mark.parametrize("form", ["{}.5 kg", "USD {}.25", "0 days 00:00:{:02}", "1 Jan 19{:02}"])
+def test_amounts_and_dates_that_become_categories_are_pointed_out(form):
+    with pytest.warns(UserWarning, match="read as categories"):
+        Schema.learn({"a": [form.format(i) for i in range(50)]})
+
+
+def test_long_polars_codes_beside_a_null_stay_apart():
+    frame = pl.DataFrame({"a": [2**60 + 1, 2**60 + 2, None] * 10})
+    assert Schema.learn(frame, ["a"]).read(frame).codes[:3, 0].tolist() == [1, 2, 0]
+
+
+def test_series_in_a_dict_keep_their_types():
+    moments = pl.Series([datetime(2024, 1, 1), datetime(2024, 1, 2)]).cast(pl.Datetime("ns"))
+    schema = Schema.learn({"a": pd.Series([1, 2], dtype="category"), "b": moments})
+    assert [column.kind for column in schema.columns] == ["category", "date"]
+
+
+def test_a_column_that_dropped_out_need_not_come_back():
+    schema = Schema.learn({"id": [f"k{i}" for i in range(40)], "x": range(40)})
+    assert schema.read({"x": [7]}).numbers.tolist() == [[7]]
+
+
+def test_losing_the_names_is_pointed_out():
+    with pytest.warns(UserWarning, match="no column names"):
+        Schema.learn({"a": [1, 2]}).read([[1]])

@@ -332,3 +332,16 @@ def test_progress_bar(progress, capsys):
 def test_cross_validation_on_a_frame():
     X, y = flats(900)
     assert cross_val_score(classifier(), X, y > 4, cv=3, scoring="roc_auc").min() > 0.95
+
+
+@pytest.mark.parametrize("labels", [["0", "1"], np.array(["2024-01-01", "2025-01-01"], "M8[ns]")])
+def test_class_weights_find_any_kind_of_label(labels):
+    X, y = np.zeros((200, 1)), np.tile(labels, 100)
+    model = classifier(class_weight={labels[1]: 4}).fit(X, y)
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(0.8, abs=0.05)
+
+
+def test_validation_targets_in_another_order_are_refused():
+    X, y = np.eye(5), pd.DataFrame({"a": range(5), "b": range(5)})
+    with pytest.raises(ValueError, match="should have"):
+        regressor().fit(X, y, validation=(X, y[["b", "a"]]))

@@ -189,11 +189,9 @@ class BaseMLP(BaseEstimator, metaclass=abc.ABCMeta):  # type: ignore[misc]
         loss, threads = self._loss_for(targets), threads_for(self.n_jobs)
         sample_weight = inputs.weights(sample_weight, len(y))
         data = _data.prepare(state, loss, X, targets.encode(y), sample_weight, threads)
-        held_out: Data | None = None
-        if validation or self.class_weight is not None:
-            by_class = self.class_weight and targets.weights_by_index(self.class_weight)
-            validation = validation and _encode_validation(model, *validation)
-            data, held_out = _data.split(state, loss, data, by_class or None, validation, threads)
+        by_class = targets.weights_by_index(self.class_weight) if self.class_weight else None
+        encoded = _encode_validation(model, *validation) if validation else None
+        data, held_out = _data.split(state, loss, data, by_class, encoded, threads)
         if not incremental:
             if self._stops_early and not held_out:
                 strata = targets.strata(data.y)

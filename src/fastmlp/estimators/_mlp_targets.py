@@ -1,7 +1,6 @@
 """The kinds of target: how each becomes the engine's y, and how outputs become predictions."""
 
 import abc
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from fastmlp import _validation, losses
 from fastmlp._core.records import Array
+from fastmlp.estimators._class_weight import weights_by_class
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -122,14 +122,9 @@ class Multiclass(Labels):
         return float(np.average(self.indices(outputs) == encoded[:, 0], weights=weights))
 
     def weights_by_index(self, class_weight: Any) -> Any:
-        if not isinstance(class_weight, Mapping):
+        if isinstance(class_weight, str):
             return class_weight
-        classes = self.classes.tolist()
-        # A fold may lack a class, so a spare key is a mistake only if some class has no weight.
-        spare = [label for label in class_weight if label not in classes]
-        if spare and any(label not in class_weight for label in classes):
-            raise ValueError(f"class_weight names {spare}, but the classes are {classes}")
-        return {index: class_weight.get(label, 1.0) for index, label in enumerate(classes)}
+        return dict(enumerate(weights_by_class(class_weight, self.classes)))
 
 
 class Binary(Multiclass):

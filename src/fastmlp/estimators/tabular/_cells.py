@@ -5,6 +5,7 @@ A reader's error gives advice to the user; the caller adds the row and the colum
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -21,6 +22,7 @@ _NUMBER_TYPES = (float, int, np.bool_, Decimal, Real)
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _WORD_VALUES = {"true": 1, "false": 0, "inf": math.inf, "-inf": -math.inf}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?", re.ASCII)
+_TIME_OF_DAY = re.compile(r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?", re.ASCII)
 # These mean "missing" only among numbers and dates: as a category, NA may be Namibia.
 _MISSING_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?"])
 _EPOCH = datetime(1970, 1, 1)
@@ -126,17 +128,27 @@ def read_duration(value: Any) -> float:
 def read_label(value: Any) -> str:
     """A category's name, the same for 1, 1.0, True and "1", and empty for a missing value."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if is_null(value):
         return ""
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace").strip()
+        return read_label(value.decode(errors="backslashreplace"))
     number = exact_number(value)
     if number is not None:
         return str(number)
     if isinstance(value, list | tuple | set | Mapping | np.ndarray | complex):
         raise _unusable(value)
     return str(_as_datetime(value) or value)
+
+
+def spelled_value(label: str) -> float | datetime | time | None:
+    """The number, date or time of day that a label plainly spells, if any."""
+    number = exact_number(label)
+    if number is not None:
+        return number
+    if _TIME_OF_DAY.fullmatch(label):
+        return time.fromisoformat(label)
+    return _as_datetime(label)
 
 
 def _as_datetime(value: Any) -> datetime | None:

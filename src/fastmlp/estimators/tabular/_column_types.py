@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -29,7 +30,13 @@ FEW_LEVELS = 32
 _AMBIGUOUS = -1
 _ZERO_PADDED_OR_LONG = re.compile(r"\s*(0\d+|\d{16,})\s*")
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([,.]\d+)?\s?[%$€£]?\)?")
-_LOCAL_DATE = re.compile(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}\b.*|\d{4}/\d\d?/\d\d?\b.*")
+_LOCAL_DATE = re.compile(
+    r"\d\d?[-/. ](\d\d?|[A-Z][a-z]{2,8})[-/. ](\d{4}|\d\d)\b.*|\d{4}/\d\d?/\d\d?\b.*"
+    r"|[A-Z][a-z]{2,8} \d\d?, \d{4}\b.*"
+)
+_QUANTITY = re.compile(r"-?\d+([.,]\d+)? [^\d\s]{1,5}|[A-Z]{3} -?\d+[.,]\d+|-?\d+ days? .*")
+# Common categories that pandas.read_csv turns into NaN by default.
+_READ_AS_NULL = frozenset(["None", "NA", "N/A", "n/a", "null", "NULL"])
 
 
 @dataclass(frozen=True)
@@ -79,17 +86,30 @@ class Column:
         label = _cells.read_label(value)
         is_text = isinstance(value, str)
         code = self._code_of_label.get(label, UNKNOWN)
-        number = None if is_text and code != UNKNOWN else _cells.exact_number(label)
-        if number is None:
+        if not label and self._words_for_null:
+            warnings.warn(
+                f"Column {self.name!r} has missing values, and also the category "
+                f"{self._words_for_null[0]!r}. If pandas.read_csv made one into the other, pass it "
+                "keep_default_na=False.",
+                stacklevel=1,
+            )
+        spelled = None if is_text and code != UNKNOWN else _cells.spelled_value(label)
+        if spelled is None:
             return code
-        code = self._code_of_number.get(number, UNKNOWN)
+        codes = self._code_of_value
+        code = codes.get(spelled) or codes.get(_in_float32(spelled), UNKNOWN)
         if is_text:
             return UNKNOWN if code == _AMBIGUOUS else code
         if code == _AMBIGUOUS:
-            spellings = [level for level in self.levels if _cells.exact_number(level) == number]
+            spellings = [level for level in self.levels if _cells.spelled_value(level) == spelled]
             raise ValueError(f"it could be any of the categories {spellings}. Pass it as text.")
         if code == UNKNOWN and isinstance(value, float) and 2**53 < abs(value) < math.inf:
             raise ValueError("a float this large has lost its last digits. Pass it as text.")
+        if code == UNKNOWN and self._local_spellings:
+            raise ValueError(
+                f"the categories are text such as {self._local_spellings[0]!r}, and there is no "
+                "telling which one this is. Pass it as text."
+            )
         return code
 
     @cached_property
@@ -97,14 +117,38 @@ class Column:
         return {level: code for code, level in enumerate(self.levels, start=1)}
 
     @cached_property
-    def _code_of_number(self) -> dict[float, int]:
-        """Lets 7, 7.0 and "7.0" find the level "007", unless "07" is a level too."""
-        codes: dict[float, int] = {}
-        for level, code in self._code_of_label.items():
-            number = _cells.exact_number(level)
-            if number is not None:
-                codes[number] = _AMBIGUOUS if number in codes else code
-        return codes
+    def _code_of_value(self) -> dict[Any, int]:
+        """Lets 7, 7.0 and "7.0" find the level "007", unless "07" is a level too. So do dates."""
+        values = {code: _cells.spelled_value(level) for level, code in self._code_of_label.items()}
+        exact = _codes_by_value(values)
+        return _codes_by_value({code: _in_float32(value) for code, value in values.items()}) | exact
+
+    @cached_property
+    def _local_spellings(self) -> list[str]:
+        """The levels that are numbers or dates in some local format, if most of them are such."""
+        local = [
+            level
+            for level in self.levels
+            if _cells.spelled_value(level) is None
+            and (_FORMATTED_NUMBER.fullmatch(level) or _LOCAL_DATE.fullmatch(level))
+        ]
+        return local if 2 * len(local) >= len(self.levels) else []
+
+    @cached_property
+    def _words_for_null(self) -> list[str]:
+        return [level for level in self.levels if level in _READ_AS_NULL]
+
+
+def _codes_by_value(values: dict[int, Any]) -> dict[Any, int]:
+    codes: dict[Any, int] = {}
+    for code, value in values.items():
+        codes[value] = _AMBIGUOUS if value in codes else code
+    return codes
+
+
+def _in_float32(value: Any) -> Any:
+    """A fraction as a float32 column would hold it; anything else as it is."""
+    return float(np.float32(value)) if isinstance(value, float) else value
 
 
 def learn_column(
@@ -129,12 +173,13 @@ def _kind_of_values(name: str | int, coded: Coded, warn: Callable[[str], None]) 
     found = {kind for kind in kinds if kind != "missing"}
     texts = [value.strip() for value in present if isinstance(value, str)]
     many = len(present) > FEW_LEVELS
+    all_text, has_fractions = len(texts) == len(present), any("." in text for text in texts)
     if not found:
         return "empty"
-    if any(map(_ZERO_PADDED_OR_LONG.fullmatch, texts)):  # Postcodes and account numbers.
-        return "category"
+    if not has_fractions and any(map(_ZERO_PADDED_OR_LONG.fullmatch, texts)):
+        return "category"  # Postcodes and account numbers.
     if found == {"number"}:
-        if len(texts) < len(present) or any("." in text for text in texts):
+        if has_fractions or not all_text:
             return "number"
         if many:
             warn(
@@ -144,17 +189,18 @@ def _kind_of_values(name: str | int, coded: Coded, warn: Callable[[str], None]) 
         return "number" if many else "category"
     if len(found) == 1 and (only := next(iter(found))) != "text":
         return only
-    if "text" not in found and len(texts) < len(present):
+    if "text" not in found and not all_text:
         raise ValueError(
             f"Column {name!r} of X mixes {' and '.join(sorted(found))} values; give it one type."
         )
     if many:
         _refuse_damaged_values(name, coded, kinds, len(present))
-        if all(map(_LOCAL_DATE.fullmatch, texts)) and texts:
-            warn(
-                f"Column {name!r} looks like dates in a local format, such as {texts[0]!r}, and "
-                "is read as categories. Convert it to dates to make use of their order."
-            )
+        for pattern, meaning in ((_LOCAL_DATE, "dates in a local format"), (_QUANTITY, "amounts")):
+            if texts and all(map(pattern.fullmatch, texts)):
+                warn(
+                    f"Column {name!r} looks like {meaning}, such as {texts[0]!r}, and is read as "
+                    "categories. Convert it to make use of their order."
+                )
     return "category"
 
 

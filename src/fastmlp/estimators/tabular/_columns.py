@@ -53,12 +53,10 @@ class Schema:
             )
         names: Sequence[str | int] = frame.names or range(frame.n_columns)
         _refuse_repeats(names)
-        forced = {categorical} if isinstance(categorical, str) else set(categorical)
-        if unknown := forced.difference(names, range(frame.n_columns)):
-            raise ValueError(f"X lacks the categorical columns {sorted(unknown, key=str)}.")
+        forced = _positions_of(categorical, names)
         doubts: list[str] = []
         columns = tuple(
-            learn_column(name, frame.column(at), name in forced or at in forced, doubts.append)
+            learn_column(name, frame.column(at), at in forced, doubts.append)
             for at, name in enumerate(names)
         )
         for doubt in doubts:
@@ -140,13 +138,17 @@ class Schema:
                     f"X has {frame.n_columns} features, but fastmlp is expecting "
                     f"{len(self.columns)} features as input."
                 )
+            if frame.names is None and self.names is not None:
+                message = "X has no column names, so its columns are taken in the order of the fit."
+                warnings.warn(message, UserWarning, stacklevel=5)
             return range(frame.n_columns)
         position_of = {name: at for at, name in enumerate(frame.names)}
-        if absent := [name for name in self.names if name not in position_of]:
+        needed = (str(column.name) for column in self.columns if column.kind != "empty")
+        if absent := [name for name in needed if name not in position_of]:
             raise ValueError(f"X lacks columns that were there at fit: {absent}.")
         if len(position_of) < frame.n_columns:
             _refuse_repeats([name for name in frame.names if name in self.names])
-        return [position_of[name] for name in self.names]
+        return [position_of.get(name, -1) for name in self.names]  # An empty column is never read.
 
     def _read_rows(self, rows: Sequence[Sequence[Any]], positions: Sequence[int]) -> Features:
         def read(group: list[int], dtype: type) -> NDArray[Any]:
@@ -189,6 +191,24 @@ def _date_parts(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
     parts = np.array([known, days - new_year.astype(np.int64), weekday, hour])
     parts[:, missing] = np.nan
     return parts
+
+
+def _positions_of(chosen: Collection[str | int], names: Sequence[str | int]) -> set[int]:
+    """The columns meant by names, positions or a mask."""
+    chosen = [chosen] if isinstance(chosen, str) else list(chosen)
+    if chosen and all(isinstance(one, bool | np.bool_) for one in chosen):
+        if len(chosen) != len(names):
+            raise ValueError(f"The categorical mask has {len(chosen)} entries, not {len(names)}.")
+        return {at for at, is_chosen in enumerate(chosen) if is_chosen}
+    position_of = {name: at for at, name in enumerate(names)}
+    if unknown := [one for one in chosen if one not in names and one not in range(len(names))]:
+        raise ValueError(f"X lacks the categorical columns {unknown}.")
+    for one in chosen:
+        if not isinstance(one, str) and position_of.get(str(one), one) != one:
+            raise ValueError(
+                f"The categorical column {one} could be a position or a name. Name it as text."
+            )
+    return {position_of[one] if isinstance(one, str) else one for one in chosen}
 
 
 def _refuse_repeats(names: Sequence[str | int]) -> None:

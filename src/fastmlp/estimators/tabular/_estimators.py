@@ -4,7 +4,7 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, Self
 
@@ -12,11 +12,11 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from fastmlp import _machine, _settings
 from fastmlp._core.records import Array, Data
+from fastmlp.estimators._class_weight import weights_by_class
 from fastmlp.io import archive
 
 from . import _files, _targets
@@ -46,6 +46,9 @@ class _Examples(NamedTuple):
     def encode(self, encoding: Encoding, task: Classification | Regression) -> Data:
         weights = None if (self.weights == 1).all() else self.weights
         return Data(encoding.encode(self.features), task.encode(self.y), weights)
+
+
+_Weighing = Callable[[_Examples], _Examples]
 
 
 class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[misc]
@@ -90,7 +93,8 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         schema = Schema.learn(X, categorical)
         given = self._read(schema, X, y, sample_weight)
         task = self._learn_task(given)
-        training = self._weigh(given, task, given).that_count()
+        weigh = self._weighing(given, task)
+        training = weigh(given).that_count()
         recipe: Recipe = self._choose_recipe(len(training.y), task)
         encoding = Encoding.learn(training.features, schema.category_sizes, recipe.intervals)
 
@@ -99,7 +103,8 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
             try:
-                examples = self._weigh(self._read(schema, *validation), task, given)
+                _targets.require_same_columns(validation[1], y)
+                examples = weigh(self._read(schema, *validation))
                 held_out = examples.that_count().encode(encoding, task)
             except ValueError as error:
                 raise ValueError(f"In the validation data: {error}") from None
@@ -184,9 +189,9 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             raise ValueError(f"X has {len(features.numbers)} rows, but y has {len(y)}.")
         return _Examples(features, y, _targets.read_weights("sample_weight", sample_weight, len(y)))
 
-    def _weigh(self, examples: _Examples, task: TaskT, training: _Examples) -> _Examples:
-        """Apply any weights that depend on the target."""
-        return examples
+    def _weighing(self, training: _Examples, task: TaskT) -> _Weighing:
+        """A function that applies any weights that depend on the target."""
+        return lambda rows: rows
 
     @abstractmethod
     def _read_targets(self, y: Any) -> Array: ...
@@ -250,17 +255,17 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
     def _learn_task(self, training: _Examples) -> Classification:
         return Classification(np.unique(training.y))
 
-    def _weigh(self, examples: _Examples, task: Classification, training: _Examples) -> _Examples:
+    def _weighing(self, training: _Examples, task: Classification) -> _Weighing:
         if self.class_weight is None:
-            return examples
-        if self.class_weight == "balanced":
-            # scikit-learn's own balancing leaves sample weights out before version 1.7.
+            return super()._weighing(training, task)
+        if isinstance(self.class_weight, str):
+            _settings.choice("class_weight", self.class_weight, ["balanced"])
             totals = np.bincount(task.codes(training.y), training.weights)
             by_class = 1 / np.where(totals > 0, totals, np.inf)
         else:
-            by_class = compute_class_weight(self.class_weight, classes=task.classes, y=training.y)
+            by_class = np.array(weights_by_class(self.class_weight, task.classes))
         by_class = _targets.read_weights("class_weight", by_class, len(task.classes))
-        return examples._replace(weights=examples.weights * by_class[task.codes(examples.y)])
+        return lambda rows: rows._replace(weights=rows.weights * by_class[task.codes(rows.y)])
 
 
 class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: ignore[misc]

@@ -92,12 +92,9 @@ def _open_array(array: NDArray[Any]) -> Frame:
 
 
 def _open_named_columns(columns: Mapping[Any, Any]) -> Frame:
-    arrays = [
-        _unmasked(values) if isinstance(values, np.ndarray) else np.array(values, dtype=object)
-        for values in columns.values()
-    ]
+    arrays = [_as_column(values) for values in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
-        if array.ndim != 1 or array.shape != arrays[0].shape:
+        if len(array.shape) != 1 or array.shape != arrays[0].shape:
             raise ValueError(
                 f"Column {name!r} of X has shape {array.shape}, but columns must be flat and "
                 "equally long. One row is [{name: value, ...}]."
@@ -106,8 +103,24 @@ def _open_named_columns(columns: Mapping[Any, Any]) -> Frame:
         [str(name) for name in columns],
         len(arrays[0]) if arrays else 0,
         len(arrays),
-        lambda position: _from_numpy(arrays[position]),
+        lambda position: _from_column(arrays[position]),
     )
+
+
+def _as_column(values: Any) -> Any:
+    """An array, or a series, which keeps its own type."""
+    if isinstance(values, np.ndarray):
+        return _unmasked(values)
+    if hasattr(values, "iloc"):
+        return values
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return series if isinstance(series, nw.Series) else np.array(values, dtype=object)
+
+
+def _from_column(column: Any) -> RawColumn:
+    if isinstance(column, nw.Series):
+        return _from_narwhals(column)
+    return _from_numpy(column) if isinstance(column, np.ndarray) else _from_pandas(column)
 
 
 def _unmasked(array: NDArray[Any]) -> NDArray[Any]:
@@ -148,7 +161,10 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
     if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
         in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return Instants(in_utc.to_numpy(), has_zone=True)
-    if dtype in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has no such types.
+    # NumPy has no such types, and beside a null it would round long integers to floats.
+    if dtype in (nw.Decimal, nw.Int128, nw.UInt128) or (
+        dtype in (nw.Int64, nw.UInt64) and series.null_count() and (series.abs() > 2**53).any()
+    ):
         return _encode(series.to_list())
     if dtype.is_numeric() or dtype in (nw.Boolean, nw.Date, nw.Datetime, nw.Duration):
         return _from_numpy(series.to_numpy())
@@ -162,7 +178,9 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
 
 
 def _with_missing(values: list[Any], codes: NDArray[np.intp], declared_categorical: bool) -> Coded:
-    """Give pandas' code for a missing value, -1, an entry of its own."""
+    """Give pandas' code for a missing value, -1, an entry of its own if it occurs."""
+    if not (codes < 0).any():
+        return Coded(values, codes, declared_categorical)
     return Coded([None, *values], codes + 1, declared_categorical)
 
 

@@ -36,8 +36,9 @@ def read_labels(y: Any) -> Array:
         kind = type_of_target(np.unique(labels)[:1] if labels.dtype == object else labels, "y")
         if kind not in ("binary", "multiclass"):
             raise ValueError(
-                f"Unknown label type: {kind}. Labels are text, whole numbers or booleans; to "
-                "predict a quantity, use TabularRegressor."
+                f"Unknown label type: {kind}. Labels are text, whole numbers or booleans. "
+                "Convert other labels with .astype(str), or predict a quantity with "
+                "TabularRegressor."
             )
     return labels
 
@@ -49,6 +50,13 @@ def read_numbers(y: Any) -> Array:
             f"y has shape {numbers.shape}, but should have (rows,) or (rows, targets)."
         )
     return _validation.finite("y", numbers, _FLOAT64, 1)
+
+
+def require_same_columns(y: Any, training_y: Any) -> None:
+    """Targets go by position, so two frames of them must agree."""
+    names, expected = (list(getattr(targets, "columns", ())) for targets in (y, training_y))
+    if len(names) > 1 and expected and names != expected:
+        raise ValueError(f"y has the columns {names}, but should have {expected}.")
 
 
 def read_weights(name: str, weights: Any, count: int) -> Array:

@@ -1,5 +1,6 @@
 """What differs between classes and numbers: targets, loss, calibration and predictions."""
 
+import reprlib
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -40,7 +41,10 @@ class Classification:
         """Each label's position in ``classes``."""
         known = np.isin(labels, self.classes)
         if not known.all():
-            raise ValueError(f"y has the label {labels[~known][0]}, which no training row has.")
+            raise ValueError(
+                f"y has the label {labels[~known].tolist()[0]!r}, which no training row has. "
+                f"The classes are {reprlib.repr(self.classes.tolist())}."
+            )
         return np.searchsorted(self.classes, labels)
 
     def encode(self, labels: Array) -> Array:
