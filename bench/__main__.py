@@ -5,12 +5,13 @@ from pathlib import Path
 
 from bench import report
 from bench.harness import Harness
-from bench.suites import estimators, fashion, features, scaling, speed, sweep, tables
+from bench.suites import estimators, fashion, features, products, scaling, speed, sweep, tables
 
 SUITES = {
     "speed": speed,
     "sweep": sweep,
     "scaling": scaling,
+    "products": products,
     "features": features,
     "fashion": fashion,
     "estimators": estimators,
