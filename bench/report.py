@@ -14,7 +14,7 @@ from typing import Any
 
 from fastmlp import _engine
 
-PACKAGES = ["fastmlp", "numpy", "scipy", "jax", "torch", "onnxruntime", "scikit-learn"]
+PACKAGES = ["fastmlp", "numpy", "scipy", "jax", "torch", "onnxruntime", "scikit-learn", "pytabkit"]
 
 Row = dict[str, Any]
 
