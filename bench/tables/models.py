@@ -15,7 +15,7 @@ import numpy as np
 
 import fastmlp
 from bench.tables.datasets import Split, Table
-from fastmlp._machine import usable_cores
+from fastmlp._machine import default_threads
 
 MANY_ROWS = 100_000
 _BOOSTING_LEVELS = 255
@@ -62,7 +62,7 @@ class Ours(Model):
         estimator = kind(effort=self.effort, progress=False, random_state=0)
         usual = estimator._choose_recipe
         estimator._choose_recipe = lambda *size: replace(usual(*size), **self.changes)
-        return estimator, usable_cores()
+        return estimator, default_threads()
 
 
 class Boosting(Model):
@@ -84,7 +84,7 @@ class Boosting(Model):
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
-        return kind(random_state=0), usable_cores()
+        return kind(random_state=0), default_threads()
 
 
 class RealMLP(Model):
@@ -110,12 +110,12 @@ class RealMLP(Model):
             return _time_fit(kind(n_threads=threads, n_epochs=epochs), split)
 
         probe(1, epochs=1)  # The first fit pays for imports.
-        threads = min({1, usable_cores()}, key=probe)
+        threads = min({1, default_threads()}, key=probe)
         return kind(n_threads=threads), threads
 
     def time_prediction(self, estimator: Any, X: Any, rounds: int) -> float:
         times = []
-        for threads in {1, usable_cores()}:
+        for threads in {1, default_threads()}:
             estimator.n_threads_ = threads
             times.append(super().time_prediction(estimator, X, rounds))
         return min(times)

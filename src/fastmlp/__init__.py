@@ -13,6 +13,10 @@ from fastmlp.optimizers import LBFGS, SGD, Adam, AdamW, RMSprop
 
 if TYPE_CHECKING:
     from fastmlp import reference as reference
+    from fastmlp.estimators.mlp import MLPClassifier as MLPClassifier
+    from fastmlp.estimators.mlp import MLPRegressor as MLPRegressor
+    from fastmlp.estimators.tabular import TabularClassifier as TabularClassifier
+    from fastmlp.estimators.tabular import TabularRegressor as TabularRegressor
 
 __all__ = [
     "LBFGS",

@@ -50,6 +50,8 @@ def open_frame(X: Any) -> Frame:
             lambda position: _from_pandas(X.iloc[:, position]),
             lambda: X.to_numpy(dtype=object).tolist(),
         )
+    if hasattr(X, "toarray"):
+        raise TypeError("X is sparse, but a dense table is needed; pass X.toarray().")
     if isinstance(X, Mapping):
         return _open_named_columns(X)
     if isinstance(X, list | tuple):
@@ -72,8 +74,6 @@ def open_frame(X: Any) -> Frame:
             lambda position: _from_narwhals(frame[:, position]),
             frame.rows,
         )
-    if hasattr(X, "toarray"):
-        raise TypeError("X is sparse, but a dense table is needed; pass X.toarray().")
     return _open_array(np.asarray(X))
 
 
