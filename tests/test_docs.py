@@ -42,6 +42,7 @@ def test_links_lead_somewhere(page):
         ("regression", r"([\d.]+)% of", 87, 93),
         ("binary", r"([\d.]+)%", 93, 100),
         ("multiclass", r"([\d.]+)%", 97, 100),
+        ("table", r"interval: ([\d.]+)%", 85, 95),
         ("surrogate", r"lands ([\d.]+) m", 29.7, 30.3),
     ],
 )
