@@ -35,10 +35,13 @@ def random_problems(seed: int, count: int) -> Iterator[Problem]:
     for i in range(count):
         loss = losses[i % len(losses)]
         hidden = [size(3, 1500) for _ in range(rng.randint(0, 7))]
+        activation = activations[i % len(activations)]
+        if activation == "exp":
+            del hidden[3:]  # a taller tower of exponentials overflows
         outputs = size(2 if loss == "cross_entropy" else 1, 1000)
         yield Problem(
             (size(1, 2000), *hidden, outputs),
-            activations[i % len(activations)],
+            activation,
             loss,
             batch_size=size(1, 8192),
             dtype=rng.choice(["float32", "float64"]),

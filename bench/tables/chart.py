@@ -19,7 +19,8 @@ def draw(rows: Sequence[Row], error_column: str, path: Path) -> None:
     axes.plot(*zip(*ours, strict=True), color=FASTER)
     for name, point in points.items():
         axes.plot(*point, "o", color=FASTER if name.startswith(OURS) else SLOWER)
-        axes.annotate(name, point, (5, 6), textcoords="offset points", size=9)
+        label = name if point not in ours[1:] else name.removeprefix(f"{OURS}, ")
+        axes.annotate(label, point, (5, 6), textcoords="offset points", size=9)
     axes.set_xscale("log")
     axes.margins(x=0.2, y=0.12)
     axes.xaxis.set_major_formatter("{x:g} s")
