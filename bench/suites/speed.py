@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench import cases, chart
 from bench.harness import OURS, Case, Harness
+from bench.peak import measure_peak
 from bench.problems import WORKLOADS
 from bench.report import Row, Share, Table, at_least, geometric_mean
 from fastmlp import _engine
@@ -61,7 +62,7 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
             if harness.wants(case.name):
                 prediction.append(_measure(harness, case, target, workload.prediction_flops * rows))
         # Like the times, the peak is the best of samples spread over the run.
-        peaks.append(_engine.measure_peak("float32", _engine.config()["threads"]))
+        peaks.append(measure_peak("float32", _engine.config()["threads"]))
 
     tables = [
         _table("Training, per step", training, max(peaks)),

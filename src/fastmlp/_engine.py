@@ -60,18 +60,3 @@ def show_config() -> None:
     print(f"BLAS:            {settings['blas']}, kernel {settings['blas_kernel']}")
     print(f"large products:  {settings['products']}")
     print(f"threads:         {settings['threads']}")
-
-
-def measure_peak(dtype: str, threads: int) -> float:
-    """The best GFLOP/s that so many threads reach on multiply-adds between registers."""
-    import time
-    from concurrent.futures import ThreadPoolExecutor
-
-    spin = build_for(np.dtype(dtype)).spin_multipliers
-
-    def rate(_: int) -> float:
-        start = time.perf_counter()
-        return float(spin(2_000_000)) / (time.perf_counter() - start) / 1e9
-
-    with ThreadPoolExecutor(threads) as pool:
-        return max(sum(pool.map(rate, range(threads))) for _ in range(60))
