@@ -149,12 +149,14 @@ class State:
 
 def group_views(engine: "Engine", block: Array) -> list[Array]:
     """The groups within a block that is laid out like the parameters, without their padding."""
-    return [
-        block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
-        if len(shape) == 2
-        else block[start : start + shape[0]]
-        for start, shape, stride in engine.layout
-    ]
+    views = []
+    for start, shape, stride, flipped in engine.layout:
+        if len(shape) == 1:
+            views.append(block[start : start + shape[0]])
+        else:
+            matrix = block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
+            views.append(matrix.T if flipped else matrix)
+    return views
 
 
 def sizes_of(weights: list[Array]) -> list[int]:

@@ -16,8 +16,8 @@ cdef enum:
 
 cdef inline void multiply_by_blas(Product* p, intp band) noexcept nogil:
     cdef intp columns = padded(p.out.columns)
-    cdef intp left_stride = 1 if p.transposed else p.left.stride
-    cdef intp left_step = p.left.stride if p.transposed else 1
+    cdef intp left_stride = 1 if p.left_transposed else p.left.stride
+    cdef intp left_step = p.left.stride if p.left_transposed else 1
     if p.bias:
         fill_rows(p.out, p.bias)
     for j from 0 <= j < columns by BLAS_COLUMNS:
@@ -27,8 +27,8 @@ cdef inline void multiply_by_blas(Product* p, intp band) noexcept nogil:
                     min(band, p.out.rows - i),
                     min(<intp>BLAS_COLUMNS, columns - j),
                     min(<intp>BLAS_DEPTH, p.right.rows - k),
-                    p.left.data + i * left_stride + k * left_step, p.left.stride, p.transposed,
-                    row(p.right, k) + j, p.right.stride,
+                    p.left.data + i * left_stride + k * left_step, p.left.stride,
+                    p.left_transposed, row(p.right, k) + j, p.right.stride,
                     row(p.out, i) + j, p.out.stride, k > 0 or p.accumulate or p.bias != NULL,
                 )
 

@@ -11,24 +11,18 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.activation cimport IDENTITY, activate
 from fastmlp._core.blas cimport BLAS_ROWS
-from fastmlp._core.gemm cimport blas_band, multiply
+from fastmlp._core.dots cimport multiply_by_dots
+from fastmlp._core.gemm cimport blas_band, multiply, prefers_dots
 from fastmlp._core.matrix cimport (
-    Matrix, Product, Span, fill_rows, intp, padded, row, some_columns, some_rows, transpose, window,
+    Matrix, Product, Span, clear_padding, fill_rows, intp, row, some_columns, some_rows,
 )
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, TILE_STRIDE, Block, Pass, reads_sparse, slopes_of, transpose_of, values_of,
+    BLOCK_ROWS, TILE_STRIDE, Block, Pass, reads_sparse, slopes_of, values_of,
 )
 from fastmlp._core.noise cimport drop_out
-from fastmlp._core.register_tile cimport multiply_by_transpose
-from fastmlp._core.simd cimport LANES, aligned_real, load, real, splat, store
+from fastmlp._core.simd cimport LANES, aligned_real, load, real, store
 from fastmlp._core.source cimport all_finite
 from fastmlp._core.sparse cimport sparse_forward, sparse_gradient
-
-
-cdef inline bint uses_transpose(const Pass* common, intp stage) noexcept nogil:
-    """Whether enough rows share Wᵀ to pay for it. Otherwise dot products do, long ones best."""
-    cdef intp length = common.net.stages[stage].weights.columns
-    return common.most_rows > 2 and common.most_rows > 24 * length // (length + 256)
 
 
 cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
@@ -36,18 +30,32 @@ cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
     return blas_band(common.net.blas_is_fast, common.batch_rows, weights.rows * weights.columns)
 
 
+cdef inline void through_weights(
+    const Pass* common, intp index, bint backwards, Matrix given, Span columns, Matrix out,
+    const real* bias,
+) noexcept nogil:
+    """out = some columns of given · W, or backwards of given · Wᵀ; plus `bias`, unless NULL."""
+    stage = &common.net.stages[index]
+    cdef bint transposed = backwards != stage.flipped
+    weights = (
+        some_rows(stage.weights, columns) if transposed else some_columns(stage.weights, columns))
+    cdef Product product = Product(out, given, False, weights, transposed, bias, False)
+    if transposed and (stage.flipped or prefers_dots(common.batch_rows)):
+        multiply_by_dots(&product)
+    else:
+        multiply(&product, band_of(common, index))
+
+
 cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     common, index = block.common, block.stage
     stage = &common.net.stages[index]
     out = some_columns(values_of(block, index + 1), columns)
-    weights = some_columns(stage.weights, columns)
     bias = stage.bias + columns.start
-    cdef Product product
     if reads_sparse(common, index):
+        weights = some_columns(stage.weights, columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
     else:
-        product = Product(out, values_of(block, index), False, weights, bias, False)
-        multiply(&product, band_of(common, index))
+        through_weights(common, index, False, values_of(block, index), columns, out, bias)
         # An input that is not finite spoils its whole row, so one column tells before any
         # activation can hide it.
         if index == 0 and columns.start == 0 and not all_finite(some_columns(out, Span(0, 1))):
@@ -61,6 +69,8 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     if common.dropout and not is_last:
         key = common.noise + (<uint64_t>index << 48) + block.position
         drop_out(out, slopes, common.dropout, key, columns.start)
+    if not is_last and stage[1].flipped:  # whose products run over the padding
+        clear_padding(out)
 
 
 cdef inline void dense_backward(const Block* block, Span columns) noexcept nogil:
@@ -68,25 +78,12 @@ cdef inline void dense_backward(const Block* block, Span columns) noexcept nogil
     deltas = slopes_of(block, block.stage + 1)
     earlier = some_columns(slopes_of(block, block.stage), columns)
     if block.stage == 0:  # the inputs have no activation
-        pull_back(block.common, 0, deltas, columns, earlier)
+        through_weights(block.common, 0, True, deltas, columns, earlier, NULL)
         return
     tile = Matrix(<real*>buffer, earlier.rows, earlier.columns, TILE_STRIDE)
-    pull_back(block.common, block.stage, deltas, columns, tile)
+    through_weights(block.common, block.stage, True, deltas, columns, tile, NULL)
     for i in range(tile.rows):
         scale_row(row(earlier, i), row(tile, i), tile.columns)
-
-
-cdef inline void pull_back(
-    const Pass* common, intp stage, Matrix deltas, Span columns, Matrix out
-) noexcept nogil:
-    """out = some columns of deltas · Wᵀ."""
-    cdef Product product
-    if uses_transpose(common, stage):
-        transposed = some_columns(transpose_of(common, stage), columns)
-        product = Product(out, deltas, False, transposed, NULL, False)
-        multiply(&product, band_of(common, stage))
-    else:
-        multiply_by_transpose(out, deltas, some_rows(common.net.stages[stage].weights, columns))
 
 
 cdef inline void scale_row(real* values, const real* factors, intp count) noexcept nogil:
@@ -98,16 +95,18 @@ cdef inline void weight_gradient(
     const Block* block, intp stage, Span rows, Span columns, Matrix out, bint accumulate
 ) noexcept nogil:
     common = block.common
-    deltas = some_columns(slopes_of(block, stage + 1), columns)
-    cdef Product product
     if reads_sparse(common, stage):
         if not accumulate:
             fill_rows(out, NULL)
+        deltas = some_columns(slopes_of(block, 1), columns)
         sparse_gradient(out, rows.start, &common.inputs, common.order, block.position, deltas)
-    else:
-        inputs = some_columns(values_of(block, stage), rows)
-        product = Product(out, inputs, True, deltas, NULL, accumulate)
-        multiply(&product, BLAS_ROWS if band_of(common, stage) else 0)
+        return
+    left, right = values_of(block, stage), slopes_of(block, stage + 1)
+    if common.net.stages[stage].flipped:
+        left, right = right, left
+    cdef Product product = Product(
+        out, some_columns(left, rows), True, some_columns(right, columns), False, NULL, accumulate)
+    multiply(&product, BLAS_ROWS if band_of(common, stage) else 0)
 
 
 cdef inline void bias_gradient(
@@ -116,19 +115,5 @@ cdef inline void bias_gradient(
     cdef real one = 1
     deltas = some_columns(slopes_of(block, stage + 1), columns)
     ones = Matrix(&one, deltas.rows, 1, 0)
-    cdef Product product = Product(out, ones, True, deltas, NULL, accumulate)
+    cdef Product product = Product(out, ones, True, deltas, False, NULL, accumulate)
     multiply(&product, 0)
-
-
-cdef inline void refresh_transpose(
-    const Pass* common, intp stage, Span rows, Span columns
-) noexcept nogil:
-    """Bring Wᵀ up to date with a tile of W."""
-    if not uses_transpose(common, stage):
-        return
-    weights = common.net.stages[stage].weights
-    into = window(transpose_of(common, stage), columns, rows)
-    if rows.start + rows.count == weights.rows and weights.rows % LANES:
-        for i in range(into.rows):
-            store(row(into, i) + padded(rows.count) - LANES, splat(0))
-    transpose(window(weights, rows, columns), into)

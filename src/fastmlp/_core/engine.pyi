@@ -12,7 +12,7 @@ class Engine:
     sizes: tuple[int, ...]
     dtype: np.dtype[Any]
     parameters: Array
-    layout: list[tuple[int, tuple[int, ...], int]]
+    layout: list[tuple[int, tuple[int, ...], int, bool]]
     claims: Claims
     steps: int
     random_state: int

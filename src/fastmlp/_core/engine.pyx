@@ -94,12 +94,13 @@ cdef class Engine:
 
     @property
     def layout(self):
-        """Each group's offset, shape and stride within a block."""
+        """Each group's offset, shape and stride within a block, and whether it lies transposed."""
         places = []
         for group in self.net.groups[:self.net.group_count]:
             values = group.values
             shape = tuple([values.rows, values.columns][group.kind != WEIGHTS:])
-            places.append((values.data - self.net.parameters, shape, values.stride))
+            flipped = self.net.stages[group.stage].flipped
+            places.append((values.data - self.net.parameters, shape, values.stride, flipped))
         return places
 
     def new_block(self, intp copies=1):
@@ -166,7 +167,7 @@ cdef class Engine:
             return out
         job.out, job.forwards = <real*>address(out), inputs < outputs
         job.directions = min(inputs, outputs)
-        job.common.batch_rows = job.common.most_rows = shape[0] * job.directions
+        job.common.batch_rows = shape[0] * job.directions
         form_team(&job.team, work_of(&job.common, job.common.batch_rows + shape[0]), threads)
         scratch = borrow_scratch(plan_jacobian(&job))
         job.scratch = <size_t>address(scratch)

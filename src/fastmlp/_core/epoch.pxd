@@ -6,7 +6,6 @@ from libc.stdint cimport uint64_t
 from fastmlp._core.batch cimport (
     LEAST_SHARD_ROWS, Batch, gradient_of, lay_out_batch, propagate_batch,
 )
-from fastmlp._core.dense cimport refresh_transpose
 from fastmlp._core.embedding cimport from_differences, to_differences
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, row, stride_for, take, take_doubles
 from fastmlp._core.network cimport WEIGHTS, same_place
@@ -20,6 +19,7 @@ from fastmlp._core.workers cimport interrupted, run
 
 cdef enum:
     SHUFFLE_CHUNK = 1 << 18
+    LONG_BATCH = 256  # rows. With fewer, an update is too quick to be worth leaving half done.
 
 
 cdef struct Epoch:
@@ -40,7 +40,6 @@ cdef struct Epoch:
     Step step
     double rate
     double penalty
-    bint more_batches
     real* tile_buffers  # one for each worker
     intp tile_buffer_size
     double* tile_squares
@@ -65,9 +64,6 @@ cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
     lay_out_batch(batch, job.batch_size, &arena)
     if batch.loss_only:
         return arena.used
-    # The first stage's transpose comes last, as only the input gradient needs it.
-    size = net.transposes_size if batch.input_gradient else net.stages[0].transpose_offset
-    common.transposes, common.most_rows = take(&arena, size), job.batch_size
     if job.updates and job.rule.clip_norm:
         job.gradient = take(&arena, net.size)
     for index in range(net.group_count):
@@ -90,12 +86,9 @@ cdef inline void run_epoch(void* argument) noexcept nogil:
             if interrupted(&batch.team, 0):
                 return
         batch.common.order = job.shuffled
-    if not batch.loss_only:
-        run(&batch.team, transpose_tile, job, batch.tile_count)
     while start < rows and not isnan(job.loss) and not batch.team.stopped:
         batch.rows = Span(start, min(job.batch_size, rows - start))
         start += batch.rows.count
-        job.more_batches = start < rows
         if job.updates:
             job.rate = job.rates[number * job.rates_stride]
         job.loss += run_batch(job) * batch.rows.count / rows
@@ -151,13 +144,6 @@ cdef inline double total_squares(const Epoch* job) noexcept nogil:
     return squares
 
 
-cdef inline void transpose_tile(void* argument, intp index, int worker) noexcept nogil:
-    batch = &(<Epoch*>argument).batch
-    tile = &batch.tiles[index]
-    if tile.group.kind == WEIGHTS and (tile.group.stage or batch.input_gradient):
-        refresh_transpose(&batch.common, tile.group.stage, tile.rows, tile.columns)
-
-
 cdef inline void store_tile(void* argument, intp index, int worker) noexcept nogil:
     job = <Epoch*>argument
     if interrupted(&job.batch.team, worker):
@@ -191,8 +177,8 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     cdef Matrix gradient
     if job.gradient:
         gradient = same_place(net, values, job.gradient)
-    elif job.batch.rows.count > 256 and interrupted(&job.batch.team, worker):
-        return  # only a large batch's tiles take long enough to be worth leaving half done
+    elif job.batch.rows.count > LONG_BATCH and interrupted(&job.batch.team, worker):
+        return
     else:
         buffer = job.tile_buffers + worker * job.tile_buffer_size
         gradient = Matrix(buffer, values.rows, values.columns, stride_for(values.columns))
@@ -213,5 +199,3 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     if tile.group.anchor >= 0:
         from_differences(tile.group)
     job.tile_squares[index] = squares if isnan(squares) or tile.group.kind == WEIGHTS else 0
-    if job.more_batches:
-        transpose_tile(job, index, worker)

@@ -2,10 +2,9 @@
 # forwards from the inputs or backwards from the outputs, whichever are fewer.
 
 from fastmlp._core.activation cimport SOFTMAX, through_softmax
-from fastmlp._core.dense cimport band_of, pull_back, refresh_transpose, scale_row
-from fastmlp._core.gemm cimport multiply
+from fastmlp._core.dense cimport scale_row, through_weights
 from fastmlp._core.matrix cimport (
-    Arena, Matrix, Product, Span, ceil_div, copy_out, fill_rows, intp, row, take,
+    Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, Block, Pass, Workspace, new_block, slopes_of, take_workspace, values_of,
@@ -45,24 +44,12 @@ cdef inline size_t plan_jacobian(Jacobian* job) noexcept nogil:
     cdef Arena arena = Arena(0, 0)
     jacobian_space(job, &arena)
     job.scratch_per_worker = arena.used
-    arena.used *= job.team.size
-    if not job.forwards:
-        take(&arena, job.common.net.transposes_size)
-    return arena.used
+    return arena.used * job.team.size
 
 
 cdef inline void differentiate(void* argument) noexcept nogil:
     job = <Jacobian*>argument
-    if not job.forwards:
-        job.common.transposes = <real*>(job.scratch + job.team.size * job.scratch_per_worker)
-        run(&job.team, transpose_stage, &job.common, job.common.net.depth)
     run(&job.team, differentiate_block, job, ceil_div(job.common.batch_rows, BLOCK_ROWS))
-
-
-cdef inline void transpose_stage(void* argument, intp stage, int worker) noexcept nogil:
-    common = <Pass*>argument
-    weights = common.net.stages[stage].weights
-    refresh_transpose(common, stage, Span(0, weights.rows), Span(0, weights.columns))
 
 
 cdef inline void differentiate_block(void* argument, intp index, int worker) noexcept nogil:
@@ -84,12 +71,10 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     fill_rows(carried, NULL)
     for i in range(vectors.count):
         row(carried, i)[(skipped + i) % job.directions] = 1
-    cdef Product product
     if job.forwards:
         for stage in range(net.depth):
             moved = vectors_at(&block, &space, stage + 1, vectors.count)
-            product = Product(moved, carried, False, net.stages[stage].weights, NULL, False)
-            multiply(&product, band_of(common, stage))
+            through_weights(common, stage, False, carried, Span(0, moved.columns), moved, NULL)
             through_activation(&block, stage + 1, moved, skipped, job.directions)
             carried = moved
         write_columns(job, carried, vectors.start)
@@ -97,7 +82,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
         for stage in range(net.depth - 1, -1, -1):
             through_activation(&block, stage + 1, carried, skipped, job.directions)
             moved = vectors_at(&block, &space, stage, vectors.count)
-            pull_back(common, stage, carried, Span(0, moved.columns), moved)
+            through_weights(common, stage, True, carried, Span(0, moved.columns), moved, NULL)
             carried = moved
         copy_out(carried, job.out + vectors.start * carried.columns)
 

@@ -4,9 +4,9 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
 from fastmlp._core.activation cimport activation_named
 from fastmlp._core.embedding cimport ENTRY
-from fastmlp._core.matrix cimport Arena, Matrix, ceil_div, intp, stride_for, take
+from fastmlp._core.matrix cimport Arena, Matrix, intp, stride_for, take
 from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Group, Layer, Network, Stage
-from fastmlp._core.simd cimport real
+from fastmlp._core.simd cimport LANES, real
 
 
 cdef inline int build_network(Network* net, sizes, activations, tables) except -1:
@@ -28,8 +28,13 @@ cdef inline int build_network(Network* net, sizes, activations, tables) except -
     for index in range(net.first_dense, net.depth):
         net.stages[index].activation = activation_named(activations[index - net.first_dense])
         pair = net.groups + 2 * (index - net.first_dense)
-        outputs = net.layers[index + 1].size
-        pair[0] = new_group(WEIGHTS, index, net.layers[index].size, outputs)
+        inputs, outputs = net.layers[index].size, net.layers[index + 1].size
+        # The first stage's inputs may be sparse or unpadded, which dot products cannot read.
+        if index and 2 * outputs <= LANES and inputs >= 2 * LANES:
+            net.stages[index].flipped = True
+            pair[0] = new_group(WEIGHTS, index, outputs, inputs)
+        else:
+            pair[0] = new_group(WEIGHTS, index, inputs, outputs)
         pair[1] = new_group(BIAS, index, 1, outputs)
     if tables is not None:
         net.groups[dense_groups] = new_group(SCALE, 1, 1, net.layers[1].size)
@@ -52,7 +57,7 @@ cdef inline Group new_group(int kind, intp stage, intp rows, intp columns) noexc
 
 
 cdef inline int lay_out_layers(Network* net, sizes) except -1:
-    # The inputs and the first stage's transpose come last, so that a job can do without them.
+    # The inputs come last, so that a job can do without them.
     cdef intp width = 0, index
     for index in [*range(1, net.depth + 1), 0]:
         stride = stride_for(sizes[index])
@@ -60,11 +65,6 @@ cdef inline int lay_out_layers(Network* net, sizes) except -1:
         width += stride
         if index:
             net.widest = max(net.widest, stride)
-    for index in [*range(1, net.depth), 0]:
-        net.stages[index].transpose_offset = net.transposes_size
-        if index >= net.first_dense:
-            rows = ceil_div(net.layers[index + 1].size, 4) * 4
-            net.transposes_size += rows * net.layers[index].stride
     return 0
 
 

@@ -4,8 +4,8 @@
 # of gradients is always zero; the padding of activations is finite but otherwise meaningless.
 
 from fastmlp._core.simd cimport (
-    LANES, bits, join_quads, lane_numbers, less, load, load_quad, real, splat, store, store_quad,
-    zip_quads,
+    LANES, PIECE, bits, lane_numbers, less, load, load_pieces, only, real, splat, store, vec,
+    zip_pieces,
 )
 
 cdef extern from "<assert.h>" nogil:
@@ -30,11 +30,12 @@ cdef struct Span:
 
 
 cdef struct Product:
-    # out = left · right, or leftᵀ · right; plus a bias row, or what `out` holds.
+    # out = left · right, plus a bias row or what `out` holds. Either factor may lie transposed.
     Matrix out
     Matrix left
-    bint transposed
+    bint left_transposed
     Matrix right
+    bint right_transposed
     const real* bias
     bint accumulate
 
@@ -55,7 +56,7 @@ cdef inline intp padded(intp columns) noexcept nogil:
 
 cdef inline intp stride_for(intp columns) noexcept nogil:
     if padded(columns) * sizeof(real) < 4 * CACHE_LINE:
-        return padded((columns + 3) & -4)  # `transpose` reads four columns at a time
+        return padded(columns)
     cdef intp lines = ceil_div(columns * sizeof(real), CACHE_LINE)
     # A walk down a column reaches every cache set only if the stride is off the powers of two.
     return (lines + (lines % 4 == 0)) * CACHE_LINE // sizeof(real)
@@ -95,6 +96,17 @@ cdef inline Matrix window(Matrix matrix, Span rows, Span columns) noexcept nogil
     return some_columns(some_rows(matrix, rows), columns)
 
 
+cdef inline intp depth_of(const Product* p) noexcept nogil:
+    return p.right.columns if p.right_transposed else p.right.rows
+
+
+cdef inline Matrix right_part(const Product* p, Span steps, Span columns) noexcept nogil:
+    """What some steps of the sums for some columns read of `right`, as it lies."""
+    if p.right_transposed:
+        return window(p.right, columns, steps)
+    return window(p.right, steps, columns)
+
+
 cdef inline Matrix as_one_row(Matrix matrix) noexcept nogil:
     """The same vectors in one long row, if there are no gaps between them."""
     if padded(matrix.columns) != matrix.stride:
@@ -119,6 +131,14 @@ cdef inline void fill_rows(Matrix matrix, const real* pattern) noexcept nogil:
             store(row(matrix, i) + j, load(pattern + j) if pattern else splat(0))
 
 
+cdef inline void clear_padding(Matrix matrix) noexcept nogil:
+    cdef intp last = matrix.columns & -LANES
+    if last < matrix.columns:
+        live = live_lanes(last, matrix.columns)
+        for i in range(matrix.rows):
+            store(row(matrix, i) + last, only(live, load(row(matrix, i) + last)))
+
+
 cdef inline void copy_out(Matrix matrix, real* into) noexcept nogil:
     """Write the rows one after another, without their padding."""
     cdef intp count = matrix.rows * matrix.columns
@@ -133,23 +153,37 @@ cdef inline void copy_out(Matrix matrix, real* into) noexcept nogil:
 
 
 cdef inline void transpose(Matrix matrix, Matrix into) noexcept nogil:
-    """`into` needs room for its rows rounded up to a multiple of four."""
-    cdef intp whole = matrix.rows & -4
-    for j in range(0, matrix.columns, 4):
-        for i in range(0, whole, 4):
-            transpose_quads(row(matrix, i) + j, matrix.stride, row(into, j) + i, into.stride)
-    for i in range(whole, matrix.rows):
-        for j in range(matrix.columns):
-            row(into, j)[i] = row(matrix, i)[j]
+    """`matrix` needs no padding, and that of `into` becomes zero."""
+    check(into.rows == matrix.columns and into.columns == matrix.rows)
+    if into.columns % LANES:
+        for j in range(into.rows):
+            store(row(into, j) + padded(into.columns) - LANES, splat(0))
+    if matrix.rows < LANES or matrix.columns < PIECE:
+        for i in range(matrix.rows):
+            for j in range(matrix.columns):
+                row(into, j)[i] = row(matrix, i)[j]
+        return
+    # At the edges, a patch moves back to overlap its neighbour.
+    for i from 0 <= i < matrix.rows by LANES:
+        top = min(i, matrix.rows - LANES)
+        for j from 0 <= j < matrix.columns by PIECE:
+            left = min(j, matrix.columns - PIECE)
+            transpose_patch(
+                row(matrix, top) + left, matrix.stride, row(into, left) + top, into.stride)
 
 
-cdef inline void transpose_quads(
+cdef inline void transpose_patch(
     const real* source, intp step, real* into, intp stride
 ) noexcept nogil:
-    a, b = load_quad(source), load_quad(source + step)
-    c, d = load_quad(source + 2 * step), load_quad(source + 3 * step)
-    a, b, c, d = zip_quads(a, b, 0), zip_quads(c, d, 0), zip_quads(a, b, 2), zip_quads(c, d, 2)
-    store_quad(into, join_quads(a, b, 0))
-    store_quad(into + stride, join_quads(a, b, 2))
-    store_quad(into + 2 * stride, join_quads(c, d, 0))
-    store_quad(into + 3 * stride, join_quads(c, d, 2))
+    """`LANES` rows of `PIECE` columns."""
+    cdef vec lines[PIECE]
+    cdef vec zipped[PIECE]
+    for i in range(PIECE):
+        lines[i] = load_pieces(source + i * step, PIECE * step)
+    for _ in range(PIECE // 2):
+        for i in range(PIECE):
+            zipped[i] = zip_pieces(lines[i // 2], lines[(i + PIECE) // 2], i % 2)
+        for i in range(PIECE):
+            lines[i] = zipped[i]
+    for i in range(PIECE):
+        store(into + i * stride, lines[i])

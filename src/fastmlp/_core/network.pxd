@@ -25,9 +25,9 @@ cdef struct Layer:
 
 cdef struct Stage:
     Matrix weights  # inputs × outputs, or one row of scales
+    bint flipped  # the weights lie as outputs × inputs, as a few outputs would be mostly padding
     real* bias
     int activation
-    intp transpose_offset
 
 
 cdef enum Kind:
@@ -52,7 +52,6 @@ cdef struct Network:
     Group* tables
     real* parameters
     intp size  # of the parameter block, with its padding
-    intp transposes_size
     intp widest  # the largest stride, the inputs' aside
     bint blas_is_fast
 
@@ -63,13 +62,11 @@ cdef struct Pass:
     Source inputs
     const intp* order  # NULL for the rows as they lie
     intp batch_rows
-    intp most_rows  # in any batch of the job
     bint in_place  # the inputs are read where they lie, without `gather`
     bint suspect  # set if the inputs may not be finite
     bint raw_output  # leave out the last activation, which the loss includes
     double dropout
     uint64_t noise
-    real* transposes  # of the weights, for the backward pass
 
 
 cdef struct Workspace:
@@ -125,13 +122,6 @@ cdef inline Matrix values_of(const Block* block, intp layer) noexcept nogil:
 
 cdef inline Matrix slopes_of(const Block* block, intp layer) noexcept nogil:
     return layer_in(block, block.space.slopes, layer)
-
-
-cdef inline Matrix transpose_of(const Pass* common, intp stage) noexcept nogil:
-    net = common.net
-    return Matrix(
-        common.transposes + net.stages[stage].transpose_offset,
-        net.layers[stage + 1].size, net.layers[stage].size, net.layers[stage].stride)
 
 
 cdef inline Matrix same_place(const Network* net, Matrix parameters, real* block) noexcept nogil:

@@ -1,11 +1,9 @@
 # Matrix products by loops of our own, for the shapes where BLAS measures slower.
 
-from fastmlp._core.matrix cimport (
-    CACHE_LINE, Matrix, Product, Span, ceil_div, fill_rows, intp, padded, row,
-)
+from fastmlp._core.matrix cimport CACHE_LINE, Product, Span, ceil_div, intp, padded, row
 from fastmlp._core.simd cimport (
     LANES, REGISTERS, VECTOR_BYTES, ZEROS, inlined, load, outlined, prefetch, real, splat, store,
-    total, vec,
+    vec,
 )
 
 cdef enum:
@@ -44,7 +42,7 @@ cdef inline void multiply_by_loop(Product* p) noexcept nogil:
     cdef int widest = LOOP_VECTORS, vectors
     while not fits(height + (taller > 0), widest):
         widest >>= 1
-    cdef intp chunk = LOOP_DEPTH >> p.transposed, j
+    cdef intp chunk = LOOP_DEPTH >> p.left_transposed, j
     if depth > chunk:
         chunk = ceil_div(depth, ceil_div(depth, chunk))
 
@@ -63,8 +61,8 @@ cdef inline void multiply_by_loop(Product* p) noexcept nogil:
 
 
 cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span columns) noexcept nogil:
-    s.left = row(p.left, steps.start) if p.transposed else p.left.data + steps.start
-    s.left_stride, s.transposed, s.depth = p.left.stride, p.transposed, steps.count
+    s.left = row(p.left, steps.start) if p.left_transposed else p.left.data + steps.start
+    s.left_stride, s.transposed, s.depth = p.left.stride, p.left_transposed, steps.count
     s.right, s.right_stride = row(p.right, steps.start) + columns.start, p.right.stride
     s.out, s.out_stride = p.out.data + columns.start, p.out.stride
     if steps.start or p.accumulate:
@@ -83,7 +81,7 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
     else:
         s.next_right = row(p.right, later) if more_steps else p.right.data + p.out.columns
     s.next_left = NULL
-    if p.transposed and columns.start < p.out.rows:
+    if p.left_transposed and columns.start < p.out.rows:
         s.next_left = row(p.left, later) if more_steps else p.left.data + p.out.rows
         s.next_left += columns.start
 
@@ -191,22 +189,3 @@ cdef inline inlined fetch_ahead(Strip* s, int vectors) noexcept nogil:
             prefetch(s.next_left)
             s.next_left += s.left_stride
     s.rows_to_fetch -= PREFETCH_RUN // 4
-
-
-cdef inline void multiply_by_transpose(Matrix out, Matrix left, Matrix right) noexcept nogil:
-    """out = left · rightᵀ by dot products: for so few rows that transposing would cost more."""
-    cdef vec sums[4]
-    cdef const real* rights[4]
-    fill_rows(out, NULL)
-    for k in range(0, right.rows, 4):
-        for t in range(4):
-            rights[t] = row(right, min(k + t, right.rows - 1))
-        for i in range(out.rows):
-            for t in range(4):
-                sums[t] = splat(0)
-            for j from 0 <= j < left.columns by LANES:
-                for t in range(4):
-                    sums[t] += load(row(left, i) + j) * load(rights[t] + j)
-            for t in range(4):
-                if k + t < right.rows:
-                    row(out, i)[k + t] = total(sums[t])

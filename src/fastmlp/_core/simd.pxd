@@ -5,8 +5,11 @@
 # only if `real` holds it exactly; any other goes through `splat`. Loops over vectors are written
 # `for j from … by LANES`, because `range` becomes a C loop only if its step is a literal.
 
+from libc.stdint cimport uint64_t
+
 cdef extern from *:
     """
+    #include <stddef.h>
     #include <stdint.h>
     #include <string.h>
 
@@ -14,10 +17,12 @@ cdef extern from *:
     typedef float real;
     typedef uint32_t lane_bits;
     #define TYPED(name) name##_ps
+    #define TYPED_MASK(name) name##_ps_mask
     #else
     typedef double real;
     typedef uint64_t lane_bits;
     #define TYPED(name) name##_pd
+    #define TYPED_MASK(name) name##_pd_mask
     #endif
 
     #if defined(EMULATE_AVX512)
@@ -47,6 +52,7 @@ cdef extern from *:
 
     #define SINGLE (REAL_BYTES == 4)
     #define LANES (VECTOR_BYTES / REAL_BYTES)
+    #define PIECE (16 / REAL_BYTES)
     #define INLINED __attribute__((always_inline))
     #define OUTLINED __attribute__((noinline))
     #ifdef __clang__
@@ -62,7 +68,7 @@ cdef extern from *:
     typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
     typedef real loose_quad __attribute__((vector_size(4 * REAL_BYTES), aligned(REAL_BYTES)));
 
-    static const real ZEROS[8 * LANES] __attribute__((aligned(64)));
+    static const real ZEROS[12 * LANES] __attribute__((aligned(64)));
 
     #define LOAD(at) (*(const loose_vec*)(at))
     #define STORE(at, x) (*(loose_vec*)(at) = (x))
@@ -73,19 +79,14 @@ cdef extern from *:
     #define EQUAL(a, b) ((bits)((a) == (b)))
     #define SPLAT(x) ((real)(x) - (vec){0})
     #define PREFETCH(at) __builtin_prefetch(at, 0, 2)
-    #define ZIP(a, b, i) SHUFFLE(a, b, i, i + 4, i + 1, i + 5)
-    #define JOIN(a, b, i) SHUFFLE(a, b, i, i + 1, i + 4, i + 5)
 
     #ifdef __clang__
-    #define SHUFFLE __builtin_shufflevector
     PRIMITIVE vec swap_lanes(vec x, int distance) {
         vec swapped = x;
         for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ distance];
         return swapped;
     }
     #else
-    typedef lane_bits quad_bits __attribute__((vector_size(4 * REAL_BYTES)));
-    #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_bits){__VA_ARGS__})
     PRIMITIVE vec swap_lanes(vec x, int distance) {
         static const lane_bits numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
         bits partners;
@@ -104,6 +105,7 @@ cdef extern from *:
     #define AT_LEAST(limit, x) X86(max)(limit, x)
     #define AT_MOST(limit, x) X86(min)(limit, x)
     #define ROOT(x) X86(sqrt)(x)
+    #define ZIP(a, b, half) ((half) ? X86(unpackhi)(a, b) : X86(unpacklo)(a, b))
     #else
     PRIMITIVE vec AT_LEAST(vec limit, vec x) { return where(LESS(x, limit), limit, x); }
     PRIMITIVE vec AT_MOST(vec limit, vec x) { return where(LESS(limit, x), limit, x); }
@@ -111,7 +113,39 @@ cdef extern from *:
         for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrt(x[i]);
         return x;
     }
+    PRIMITIVE vec ZIP(vec a, vec b, int half) {
+        vec zipped = a;
+        for (int i = 0; i < LANES; i++)
+            zipped[i] = (i % 2 ? b : a)[i - i % PIECE + (half * PIECE + i % PIECE) / 2];
+        return zipped;
+    }
     #endif
+
+    #if defined(X86) && VECTOR_BYTES == 64
+    #define NONZERO(x) TYPED_MASK(_mm512_cmp)(x, (vec){0}, _CMP_NEQ_UQ)
+    #elif defined(X86)
+    #define NONZERO(x) X86(movemask)((vec)((x) != 0))
+    #else
+    PRIMITIVE unsigned NONZERO(vec x) {
+        unsigned flags = 0;
+        for (int i = 0; i < LANES; i++) flags |= (x[i] != 0) << i;
+        return flags;
+    }
+    #endif
+
+    PRIMITIVE vec load_pieces(const real* at, ptrdiff_t step) {
+    #define PIECE_AT(i) _mm_loadu_ps((const float*)(at + (i) * step))
+    #if defined(X86) && VECTOR_BYTES == 64
+        __m512 x = _mm512_insertf32x4(_mm512_castps128_ps512(PIECE_AT(0)), PIECE_AT(1), 1);
+        return (vec)_mm512_insertf32x4(_mm512_insertf32x4(x, PIECE_AT(2), 2), PIECE_AT(3), 3);
+    #elif defined(X86) && VECTOR_BYTES == 32
+        return (vec)_mm256_insertf128_ps(_mm256_castps128_ps256(PIECE_AT(0)), PIECE_AT(1), 1);
+    #else
+        vec x;
+        for (int i = 0; i < LANES / PIECE; i++) memcpy((real*)&x + i * PIECE, at + i * step, 16);
+        return x;
+    #endif
+    }
     """
     ctypedef double real
     ctypedef double aligned_real "__attribute__((aligned(64))) real"  # for arrays on the stack
@@ -130,10 +164,11 @@ cdef extern from *:
     enum:
         SINGLE
         LANES
+        PIECE  # the lanes in 16 bytes, within which shuffles are quickest
         VECTOR_BYTES
         REGISTERS
 
-    const real* ZEROS  # eight vectors
+    const real* ZEROS  # twelve vectors
 
 cdef extern from * nogil:
     vec load "LOAD"(const real* at)
@@ -151,13 +186,15 @@ cdef extern from * nogil:
     vec at_most "AT_MOST"(vec limit, vec x)
     vec swap_lanes(vec x, int distance)  # lane i gets lane i ^ distance
     vec root "ROOT"(vec x)
+    vec load_pieces(const real* at, Py_ssize_t step)  # each piece from `step` past the last
+    vec zip_pieces "ZIP"(vec a, vec b, int half)  # in each piece, alternate one half of a's and b's
+    uint64_t nonzero_lanes "(uint64_t)NONZERO"(vec x)  # a bit for each, NaNs included
+    int lowest_bit "__builtin_ctzll"(uint64_t flags)
+    int count_bits "__builtin_popcountll"(uint64_t flags)
     void prefetch "PREFETCH"(const void* at)
 
     quad load_quad "LOAD_QUAD"(const real* at)
     void store_quad "STORE_QUAD"(real* at, quad x)
-    # From the literal lane i on: a[i], b[i], a[i+1], b[i+1], and a[i], a[i+1], b[i], b[i+1].
-    quad zip_quads "ZIP"(quad a, quad b, int i)
-    quad join_quads "JOIN"(quad a, quad b, int i)
 
 
 cdef inline vec only(bits mask, vec x) noexcept nogil:

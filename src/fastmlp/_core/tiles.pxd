@@ -1,6 +1,6 @@
 # Pieces of the parameter groups: the units of work for gradients and updates.
 
-from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_ROWS
+from fastmlp._core.blas cimport BLAS_COLUMNS
 from fastmlp._core.dense cimport bias_gradient, weight_gradient
 from fastmlp._core.embedding cimport scale_gradient, table_gradient
 from fastmlp._core.matrix cimport Matrix, Span, ceil_div, intp, share, window
@@ -9,7 +9,7 @@ from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pa
 cdef enum:
     # Larger tiles are faster, so they grow for as long as this many are left for the cores.
     LEAST_TILES = 16
-    TILE_ROWS = BLAS_ROWS
+    TILE_ROWS = 64
     WIDE_TILE = 256
     SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
 

@@ -1,0 +1,158 @@
+# Matrix products that skip the zeros of `left`, such as ReLU and dropout leave.
+#
+# A word of flags marks the nonzero elements among 64 steps of a row's sum. Each set bit adds a row
+# of a panel of `right` to sums that stay in registers. No load serves two rows, so the panel has
+# to stay in the first-level cache. The terms come in the register tile's order: the two agree.
+
+from libc.stdint cimport uint64_t
+
+from fastmlp._core.matrix cimport (
+    CACHE_LINE, Matrix, Product, Span, ceil_div, depth_of, intp, padded, right_part, row, share,
+    some_columns, some_rows, transpose, window,
+)
+from fastmlp._core.simd cimport (
+    LANES, ZEROS, aligned_real, count_bits, inlined, load, lowest_bit, nonzero_lanes, outlined,
+    prefetch, real, splat, store, vec,
+)
+
+cdef enum:
+    STEPS = 64
+    MOST_ROWS = 128
+    # A panel's width in vectors. Fewer sums would wait for each other, and more would spill.
+    NARROWEST = 6
+    WIDEST = 11
+    SAMPLES = 16
+    # With fewer rows, copying a panel costs more than its compactness saves.
+    PACKED_ROWS = 12
+
+
+cdef struct Panel:
+    Matrix left
+    const uint64_t* flags  # for each row of `left`
+    Matrix right
+    const real* start
+    intp start_stride
+    Matrix out
+    Matrix ahead  # what the next panel will read
+
+
+cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcept nogil:
+    """Whether a product is large enough, and a sample of one factor is at least a third zeros."""
+    if min(depth, skipped.columns) < 2 * LANES or padded(columns) < NARROWEST * LANES:
+        return False
+    cdef intp nonzero = 0, samples = min(<intp>SAMPLES, skipped.rows * skipped.columns // LANES)
+    for i in range(SAMPLES):
+        at = row(skipped, i * skipped.rows // SAMPLES) + i * (skipped.columns - LANES) // SAMPLES
+        nonzero += count_bits(nonzero_lanes(load(at)))
+    return 3 * nonzero <= 2 * SAMPLES * LANES
+
+
+cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
+    cdef aligned_real lefts[MOST_ROWS * STEPS]
+    cdef aligned_real rights[STEPS * WIDEST * LANES]
+    cdef uint64_t flags[MOST_ROWS]
+    cdef intp depth = depth_of(p), chunks = ceil_div(depth, STEPS)
+    cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8
+    cdef Span steps = share(depth, 1, chunks, 0), columns = share(p.out.columns, LANES, strips, 0)
+    cdef Panel panel
+    panel.flags = flags
+    for chunk in range(chunks):
+        if p.left_transposed:
+            panel.left = Matrix(<real*>lefts, p.out.rows, steps.count, STEPS)
+            transpose(some_rows(p.left, steps), panel.left)
+        else:
+            panel.left = some_columns(p.left, steps)
+        flag_nonzeros(panel.left, flags)
+        for strip in range(strips):
+            panel.out, panel.right = some_columns(p.out, columns), right_part(p, steps, columns)
+            if chunk or p.accumulate:
+                panel.start, panel.start_stride = panel.out.data, panel.out.stride
+            else:
+                panel.start, panel.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+            if p.right_transposed or p.out.rows >= PACKED_ROWS:
+                panel.right = pack(panel.right, p.right_transposed, <real*>rights)
+
+            columns = share(p.out.columns, LANES, strips, (strip + 1) % strips)
+            if strip + 1 == strips and chunk + 1 < chunks:
+                steps = share(depth, 1, chunks, chunk + 1)
+            panel.ahead = right_part(p, steps, columns)
+            if p.out.rows < PACKED_ROWS or (strip + 1 == strips and chunk + 1 == chunks):
+                panel.ahead.rows = 0
+            any_panel(&panel)
+
+
+cdef inline void flag_nonzeros(Matrix matrix, uint64_t* flags) noexcept nogil:
+    cdef intp last = matrix.columns - LANES
+    for i in range(matrix.rows):
+        found = nonzero_lanes(load(row(matrix, i) + last)) << last
+        for j from 0 <= j < last by LANES:
+            found |= nonzero_lanes(load(row(matrix, i) + j)) << j
+        flags[i] = found
+
+
+cdef inline Matrix pack(Matrix part, bint transposed, real* room) noexcept nogil:
+    cdef Matrix packed
+    if transposed:
+        packed = Matrix(room, part.columns, part.rows, padded(part.rows))
+        transpose(part, packed)
+        return packed
+    packed = Matrix(room, part.rows, part.columns, padded(part.columns))
+    for i in range(part.rows):
+        for j in range(WIDEST):
+            if j < NARROWEST or j * LANES < part.columns:
+                store(row(packed, i) + j * LANES, load(row(part, i) + j * LANES))
+    return packed
+
+
+cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
+    """Turn the width into a constant, which puts the sums in registers."""
+    cdef intp vectors = padded(panel.out.columns) // LANES
+    if vectors == 6:
+        panel_of_width(panel[0], 6)
+    elif vectors == 7:
+        panel_of_width(panel[0], 7)
+    elif vectors == 8:
+        panel_of_width(panel[0], 8)
+    elif vectors == 9:
+        panel_of_width(panel[0], 9)
+    elif vectors == 10:
+        panel_of_width(panel[0], 10)
+    else:
+        panel_of_width(panel[0], 11)
+
+
+cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
+    cdef vec sums[WIDEST]
+    cdef intp fetched = 0, fetches = ceil_div(p.ahead.rows, p.out.rows)
+    for i in range(p.out.rows):
+        for j in range(vectors):
+            sums[j] = load(p.start + i * p.start_stride + j * LANES)
+        for _ in range(min(fetches, p.ahead.rows - fetched)):
+            for offset from 0 <= offset < p.ahead.columns by CACHE_LINE // sizeof(real):
+                prefetch(row(p.ahead, fetched) + offset)
+            fetched += 1
+        left, flags = row(p.left, i), p.flags[i]
+        while flags:
+            k = lowest_bit(flags)
+            flags &= flags - 1
+            for j in range(vectors):
+                sums[j] += splat(left[k]) * load(row(p.right, k) + j * LANES)
+        for j in range(vectors):
+            store(row(p.out, i) + j * LANES, sums[j])
+
+
+cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
+    """leftᵀ · right, where the zeros are in `right`: as the transpose of rightᵀ · left."""
+    cdef aligned_real room[STEPS * (MOST_ROWS + LANES)]
+    cdef Product turned
+    cdef intp parts = ceil_div(p.out.columns, STEPS)
+    for part in range(parts):
+        columns = share(p.out.columns, LANES, parts, part)
+        out = some_columns(p.out, columns)
+        sums = Matrix(<real*>room, out.columns, out.rows, padded(out.rows) + LANES)
+        if p.accumulate:
+            transpose(out, sums)
+        turned = Product(
+            sums, some_columns(p.right, columns), True, p.left, False, NULL, p.accumulate)
+        multiply_skipping(&turned)
+        transpose(sums, out)
