@@ -53,10 +53,9 @@ cdef inline void multiply_by_loop(Product* p) noexcept nogil:
             while j + vectors * LANES > columns:
                 vectors >>= 1
             begin_strip(&strip, p, Span(k, min(chunk, depth - k)), Span(j, vectors * LANES))
-            for _ in range(taller):
-                any_tile(&strip, height + 1, vectors)
-            for _ in range(taller, tiles):
-                any_tile(&strip, height, vectors)
+            if taller:
+                any_tiles(&strip, taller, height + 1, vectors)
+            any_tiles(&strip, tiles - taller, height, vectors)
             j += vectors * LANES
 
 
@@ -93,61 +92,63 @@ cdef inline bint fits(int rows, int vectors) noexcept nogil:
 
 # What follows turns the tile's shape into constants, which puts its sums in registers.
 
-cdef inline inlined any_tile(Strip* strip, int rows, int vectors) noexcept nogil:
+cdef inline inlined any_tiles(Strip* strip, int count, int rows, int vectors) noexcept nogil:
     if rows == 6:
-        tile_of_6(strip, vectors)
+        tiles_of_6(strip, count, vectors)
     elif rows == 5:
-        tile_of_5(strip, vectors)
+        tiles_of_5(strip, count, vectors)
     elif rows == 4:
-        tile_of_4(strip, vectors)
+        tiles_of_4(strip, count, vectors)
     elif rows == 3:
-        tile_of_3(strip, vectors)
+        tiles_of_3(strip, count, vectors)
     elif rows == 2:
-        tile_of_2(strip, vectors)
+        tiles_of_2(strip, count, vectors)
     else:
-        tile_of_1(strip, vectors)
+        tiles_of_1(strip, count, vectors)
 
 
-cdef inline outlined tile_of_1(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 1, vectors)
+cdef inline outlined tiles_of_1(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 1, vectors)
 
 
-cdef inline outlined tile_of_2(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 2, vectors)
+cdef inline outlined tiles_of_2(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 2, vectors)
 
 
-cdef inline outlined tile_of_3(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 3, vectors)
+cdef inline outlined tiles_of_3(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 3, vectors)
 
 
-cdef inline outlined tile_of_4(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 4, vectors)
+cdef inline outlined tiles_of_4(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 4, vectors)
 
 
-cdef inline outlined tile_of_5(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 5, vectors)
+cdef inline outlined tiles_of_5(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 5, vectors)
 
 
-cdef inline outlined tile_of_6(Strip* strip, int vectors) noexcept nogil:
-    tile_of_height(strip, 6, vectors)
+cdef inline outlined tiles_of_6(Strip* strip, int count, int vectors) noexcept nogil:
+    tiles_of_height(strip, count, 6, vectors)
 
 
-cdef inline inlined tile_of_height(Strip* strip, int rows, int vectors) noexcept nogil:
+cdef inline inlined tiles_of_height(Strip* strip, int count, int rows, int vectors) noexcept nogil:
     if vectors == 8 and fits(rows, 8):
-        tile_of_shape(strip, rows, 8)
+        tiles_of_shape(strip, count, rows, 8)
     elif vectors == 4 and fits(rows, 4):
-        tile_of_shape(strip, rows, 4)
+        tiles_of_shape(strip, count, rows, 4)
     elif vectors == 2:
-        tile_of_shape(strip, rows, 2)
+        tiles_of_shape(strip, count, rows, 2)
     else:
-        tile_of_shape(strip, rows, 1)
+        tiles_of_shape(strip, count, rows, 1)
 
 
-cdef inline inlined tile_of_shape(Strip* strip, int rows, int vectors) noexcept nogil:
+cdef inline inlined tiles_of_shape(Strip* strip, int count, int rows, int vectors) noexcept nogil:
     if strip.transposed:
-        tile(strip, rows, vectors, 1, strip.left_stride)
+        for _ in range(count):
+            tile(strip, rows, vectors, 1, strip.left_stride)
     else:
-        tile(strip, rows, vectors, strip.left_stride, 1)
+        for _ in range(count):
+            tile(strip, rows, vectors, strip.left_stride, 1)
 
 
 cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across) noexcept nogil:

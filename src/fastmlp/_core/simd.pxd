@@ -133,6 +133,11 @@ cdef extern from *:
     }
     #endif
 
+    PRIMITIVE const real* in_register(const real* at) {
+        __asm__("" : "+r"(at));
+        return at;
+    }
+
     PRIMITIVE vec load_pieces(const real* at, ptrdiff_t step) {
     #define PIECE_AT(i) _mm_loadu_ps((const float*)(at + (i) * step))
     #if defined(X86) && VECTOR_BYTES == 64
@@ -191,6 +196,8 @@ cdef extern from * nogil:
     uint64_t nonzero_lanes "(uint64_t)NONZERO"(vec x)  # a bit for each, NaNs included
     int lowest_bit "__builtin_ctzll"(uint64_t flags)
     int count_bits "__builtin_popcountll"(uint64_t flags)
+    # Keeps the compiler from folding the address's arithmetic into every load, which is slower.
+    const real* in_register(const real* at)
     void prefetch "PREFETCH"(const void* at)
 
     quad load_quad "LOAD_QUAD"(const real* at)

@@ -11,8 +11,8 @@ from fastmlp._core.matrix cimport (
     some_columns, some_rows, transpose, window,
 )
 from fastmlp._core.simd cimport (
-    LANES, ZEROS, aligned_real, count_bits, inlined, load, lowest_bit, nonzero_lanes, outlined,
-    prefetch, real, splat, store, vec,
+    LANES, ZEROS, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
+    outlined, prefetch, real, splat, store, vec,
 )
 
 cdef enum:
@@ -40,7 +40,7 @@ cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcep
     """Whether a product is large enough, and a sample of one factor is at least a third zeros."""
     if min(depth, skipped.columns) < 2 * LANES or padded(columns) < NARROWEST * LANES:
         return False
-    cdef intp nonzero = 0, samples = min(<intp>SAMPLES, skipped.rows * skipped.columns // LANES)
+    cdef intp nonzero = 0
     for i in range(SAMPLES):
         at = row(skipped, i * skipped.rows // SAMPLES) + i * (skipped.columns - LANES) // SAMPLES
         nonzero += count_bits(nonzero_lanes(load(at)))
@@ -85,8 +85,9 @@ cdef inline void flag_nonzeros(Matrix matrix, uint64_t* flags) noexcept nogil:
     cdef intp last = matrix.columns - LANES
     for i in range(matrix.rows):
         found = nonzero_lanes(load(row(matrix, i) + last)) << last
-        for j from 0 <= j < last by LANES:
-            found |= nonzero_lanes(load(row(matrix, i) + j)) << j
+        for j from 0 <= j < STEPS - LANES by LANES:
+            if j < last:
+                found |= nonzero_lanes(load(row(matrix, i) + j)) << j
         flags[i] = found
 
 
@@ -135,17 +136,18 @@ cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
         while flags:
             k = lowest_bit(flags)
             flags &= flags - 1
+            right = in_register(row(p.right, k))
             for j in range(vectors):
-                sums[j] += splat(left[k]) * load(row(p.right, k) + j * LANES)
+                sums[j] += splat(left[k]) * load(right + j * LANES)
         for j in range(vectors):
             store(row(p.out, i) + j * LANES, sums[j])
 
 
 cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
     """leftᵀ · right, where the zeros are in `right`: as the transpose of rightᵀ · left."""
-    cdef aligned_real room[STEPS * (MOST_ROWS + LANES)]
+    cdef aligned_real room[MOST_ROWS * (MOST_ROWS + LANES)]
     cdef Product turned
-    cdef intp parts = ceil_div(p.out.columns, STEPS)
+    cdef intp parts = ceil_div(p.out.columns, MOST_ROWS)
     for part in range(parts):
         columns = share(p.out.columns, LANES, parts, part)
         out = some_columns(p.out, columns)

@@ -9,8 +9,7 @@ from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pa
 cdef enum:
     # Larger tiles are faster, so they grow for as long as this many are left for the cores.
     LEAST_TILES = 16
-    TILE_ROWS = 64
-    WIDE_TILE = 256
+    SMALL_TILE = 64
     SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
 
 
@@ -41,8 +40,7 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
             numbers = share(down * across, 1, 2, 1 - half if swapped else half)
             for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
-                    top = number % down * largest.rows.count
-                    rows = Span(top, min(largest.rows.count, group.values.rows - top))
+                    rows = share(group.values.rows, 16, down, number % down)
                     columns = share(group.values.columns, BLAS_COLUMNS, across, number // down)
                     tiles[count] = Tile(group, rows, columns)
                 count += 1
@@ -50,9 +48,9 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
 
 
 cdef inline Tile largest_tile(const Pass* common, const Group* group) noexcept nogil:
-    cdef intp room = common.net.size // (LEAST_TILES * TILE_ROWS * WIDE_TILE)
-    cdef intp height = 2 * TILE_ROWS if room >= 2 else TILE_ROWS
-    cdef intp width = WIDE_TILE if room >= 1 else WIDE_TILE // 2
+    cdef intp room = common.net.size // (LEAST_TILES * SMALL_TILE * 2 * SMALL_TILE)
+    cdef intp height = 2 * SMALL_TILE if room >= 1 else SMALL_TILE
+    cdef intp width = 4 * SMALL_TILE if room >= 4 else 2 * SMALL_TILE
     if reads_sparse(common, group.stage):
         height = SPARSE_TILE_ROWS
     if group.kind == TABLE:  # whole, as its update runs along it

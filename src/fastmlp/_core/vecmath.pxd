@@ -7,7 +7,7 @@ from libc cimport math
 
 from fastmlp._core.simd cimport (
     LANES, SINGLE, any_set, as_bits, as_vec, at_least, at_most, equal, flip, lane, less, load,
-    magnitude, only, real, sign_bit, splat, store, vec, where,
+    magnitude, only, real, splat, store, vec, where,
 )
 
 
@@ -90,9 +90,20 @@ cdef inline vec expm1_moderate(vec x) noexcept nogil:
 
 
 cdef inline vec tanh(vec x) noexcept nogil:
-    # tanh 20 rounds to 1 in both types.
-    cdef vec grown = expm1_moderate(at_most(splat(40), magnitude(x + x)))
-    return flip(grown / (grown + 2.0), sign_bit(x))
+    """By the addition formula, with x = r + n ln 2 / 2, whose second part has a rational tanh."""
+    x = at_most(splat(20), at_least(splat(-20), x))  # tanh 20 rounds to 1 in both types
+    cdef vec rounded = x * splat(2 * math.M_LOG2E) + rounder()
+    cdef vec r = x - (rounded - rounder()) * splat(math.M_LN2 / 2)
+    cdef vec z = r * r, series
+    if SINGLE:
+        series = polynomial(z, 2, [-0.333312763, 0.131107947])
+    else:
+        series = polynomial(z, 6, [
+            -0.3333333333333249, 0.1333333333278519, -0.0539682527842187, 0.02186937086203708,
+            -0.008857313242767752, 0.0034448883096770354])
+    cdef vec small = r + r * z * series
+    cdef vec below = power_of_two(rounded) - 1.0, above = power_of_two(rounded) + 1.0
+    return (above * small + below) / (below * small + above)
 
 
 cdef inline vec log_reduced(vec f, vec n) noexcept nogil:
