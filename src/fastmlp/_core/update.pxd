@@ -4,11 +4,14 @@
 
 from libc.math cimport NAN, pow, sqrt
 
-from fastmlp._core.matrix cimport Matrix, as_one_row, intp, padded, row
+from fastmlp._core.matrix cimport CACHE_LINE, Matrix, as_one_row, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, real, root, splat, store,
-    total, vec, where,
+    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, prefetch, real, root, splat,
+    store, total, vec, where,
 )
+
+cdef enum:
+    PREFETCH_ROWS = 3
 
 cdef enum Method:
     PLAIN, MOMENTUM, NESTEROV, ADAM, RMSPROP
@@ -105,10 +108,18 @@ cdef inline inlined sweep(
         values, gradient = as_one_row(values), as_one_row(gradient)
     # The square root and the division take long, so the compiler is given four vectors to mix.
     cdef intp length = padded(values.columns), whole = length & -(4 * LANES)
+    # A tile's rows are too short for the processor's own prefetcher.
+    cdef intp ahead = PREFETCH_ROWS * values.stride if values.rows > 1 else 0
     for i in range(values.rows):
         at, g = i * values.stride, row(gradient, i)
         w, m, v = values.data + at, firsts + at, seconds + at
         for j from 0 <= j < whole by 4 * LANES:
+            for line from ahead + j <= line < ahead + j + 4 * LANES by CACHE_LINE // sizeof(real):
+                prefetch(w + line)
+                if method != PLAIN:
+                    prefetch(m + line)
+                if method == ADAM or method == RMSPROP:
+                    prefetch(v + line)
             advance(method, &state, w + j, g + j, m + j, v + j, 4)
         for j from whole <= j < length by LANES:
             advance(method, &state, w + j, g + j, m + j, v + j, 1)
