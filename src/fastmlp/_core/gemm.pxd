@@ -40,27 +40,35 @@ cdef inline void multiply(Product* p, intp band) noexcept nogil:
     elif p.right_transposed:
         multiply_transposing(p, band)
     else:
-        multiply_in_full(p, band)
+        multiply_in_full(p, band, NULL)
 
 
-cdef inline void multiply_in_full(Product* p, intp band) noexcept nogil:
+cdef inline void multiply_in_full(Product* p, intp band, const Matrix* ahead) noexcept nogil:
     if band:
         multiply_by_blas(p, band)
     else:
-        multiply_by_loop(p)
+        multiply_by_loop(p, ahead)
 
 
 cdef inline outlined multiply_transposing(const Product* p, intp band) noexcept nogil:
     """left · rightᵀ, which BLAS is slow at, by transposing a tile of `right` at a time."""
     cdef aligned_real room[BLAS_DEPTH * (BLAS_COLUMNS + 16)]
     cdef Product part
+    cdef Matrix source, ahead
     for j from 0 <= j < p.out.columns by BLAS_COLUMNS:
         columns = Span(j, min(<intp>BLAS_COLUMNS, p.out.columns - j))
         for k from 0 <= k < depth_of(p) by BLAS_DEPTH:
             steps = Span(k, min(<intp>BLAS_DEPTH, depth_of(p) - k))
+            source = right_part(p, steps, columns)
             tile = Matrix(<real*>room, steps.count, columns.count, stride_for(columns.count))
-            transpose(right_part(p, steps, columns), tile)
+            transpose(source, tile)
             part = Product(
                 some_columns(p.out, columns), some_columns(p.left, steps), False, tile, False,
                 NULL, k > 0)
-            multiply_in_full(&part, band)
+            ahead = source
+            if k + BLAS_DEPTH < depth_of(p):
+                ahead.data += BLAS_DEPTH
+            else:
+                ahead.data += BLAS_COLUMNS * ahead.stride - k
+                ahead.columns = min(<intp>BLAS_DEPTH, depth_of(p))
+            multiply_in_full(&part, band, &ahead if p.right.rows > BLAS_COLUMNS else NULL)

@@ -1,9 +1,8 @@
 # Matrix products by loops of our own, for the shapes where BLAS measures slower.
 
-from fastmlp._core.matrix cimport CACHE_LINE, Product, Span, ceil_div, intp, padded, row
+from fastmlp._core.matrix cimport CACHE_LINE, Matrix, Product, Span, ceil_div, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, REGISTERS, VECTOR_BYTES, ZEROS, inlined, load, outlined, prefetch, real, splat, store,
-    vec,
+    LANES, REGISTERS, ZEROS, inlined, load, outlined, prefetch, real, splat, store, vec,
 )
 
 cdef enum:
@@ -30,11 +29,14 @@ cdef struct Strip:
     intp depth
     # What the next strip will read, to fetch a little at a time.
     const real* next_right
+    intp next_stride
+    intp next_width
     const real* next_left  # NULL where the processor's own prefetcher copes
     intp rows_to_fetch
 
 
-cdef inline void multiply_by_loop(Product* p) noexcept nogil:
+cdef inline void multiply_by_loop(const Product* p, const Matrix* ahead) noexcept nogil:
+    """Meanwhile, fetch `ahead` into the cache; or with NULL, what comes next of the factors."""
     cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
     # Short tiles cannot keep the multipliers busy, so 32 rows are 6 + 6 + 5 + 5 + 5 + 5.
     cdef int tiles = ceil_div(rows, LOOP_ROWS)
@@ -52,7 +54,12 @@ cdef inline void multiply_by_loop(Product* p) noexcept nogil:
         while j < columns:
             while j + vectors * LANES > columns:
                 vectors >>= 1
-            begin_strip(&strip, p, Span(k, min(chunk, depth - k)), Span(j, vectors * LANES))
+            steps, span = Span(k, min(chunk, depth - k)), Span(j, vectors * LANES)
+            begin_strip(&strip, p, steps, span)
+            if ahead:
+                aim_at(&strip, ahead, span, columns)
+            elif p.right.rows * p.right.stride > CACHED_ELEMENTS:
+                aim_at_next_strip(&strip, p, steps, span)
             if taller:
                 any_tiles(&strip, taller, height + 1, vectors)
             any_tiles(&strip, tiles - taller, height, vectors)
@@ -68,10 +75,19 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
         s.start, s.start_stride = s.out, s.out_stride
     else:
         s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+    s.rows_to_fetch, s.next_left = 0, NULL
 
-    s.rows_to_fetch = steps.count if p.right.rows * p.right.stride > CACHED_ELEMENTS else 0
-    if not s.rows_to_fetch:
-        return
+
+cdef inline void aim_at(Strip* s, const Matrix* ahead, Span columns, intp width) noexcept nogil:
+    cdef intp scale = ceil_div(ahead.columns, width)
+    s.next_right, s.next_width = ahead.data + columns.start * scale, columns.count * scale
+    s.next_stride, s.rows_to_fetch = ahead.stride, ahead.rows
+
+
+cdef inline void aim_at_next_strip(
+    Strip* s, const Product* p, Span steps, Span columns
+) noexcept nogil:
+    s.next_width, s.next_stride, s.rows_to_fetch = columns.count, p.right.stride, steps.count
     # After the last steps comes, most likely, a product with the neighbouring tile.
     cdef intp later = steps.start + steps.count
     cdef bint more_steps = later < p.right.rows
@@ -79,7 +95,6 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
         s.next_right = s.right + columns.count
     else:
         s.next_right = row(p.right, later) if more_steps else p.right.data + p.out.columns
-    s.next_left = NULL
     if p.left_transposed and columns.start < p.out.rows:
         s.next_left = row(p.left, later) if more_steps else p.left.data + p.out.rows
         s.next_left += columns.start
@@ -164,7 +179,7 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
         if rows >= 4 and s.rows_to_fetch > 0:
-            fetch_ahead(s, vectors)
+            fetch_ahead(s)
         for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
             for i in range(rows):
                 for j in range(vectors):
@@ -180,11 +195,11 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
     s.out = out
 
 
-cdef inline inlined fetch_ahead(Strip* s, int vectors) noexcept nogil:
-    for _ in range(PREFETCH_RUN // 4):
-        for offset from 0 <= offset < vectors * VECTOR_BYTES by CACHE_LINE:
-            prefetch(<const char*>s.next_right + offset)
-        s.next_right += s.right_stride
+cdef inline inlined fetch_ahead(Strip* s) noexcept nogil:
+    for j from 0 <= j < s.next_width by CACHE_LINE // sizeof(real):
+        for i in range(PREFETCH_RUN // 4):
+            prefetch(s.next_right + i * s.next_stride + j)
+    s.next_right += PREFETCH_RUN // 4 * s.next_stride
     if s.next_left:
         for _ in range(PREFETCH_RUN // 4):
             prefetch(s.next_left)

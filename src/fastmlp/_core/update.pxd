@@ -11,7 +11,7 @@ from fastmlp._core.simd cimport (
 )
 
 cdef enum:
-    PREFETCH_ROWS = 3
+    PREFETCH_ROWS = 3  # a tile's rows are too short for the processor's own prefetcher
 
 cdef enum Method:
     PLAIN, MOMENTUM, NESTEROV, ADAM, RMSPROP
@@ -78,9 +78,10 @@ cdef inline interleaved update(
     const Rule* rule, const Step* step, const Matrix* tile, const Matrix* gradient, real* firsts,
     real* seconds, double* squares,
 ) noexcept nogil:
-    """Update a tile, whose moments are laid out like it, and give its old sum of squares.
+    """Update a tile, whose moments are laid out like it.
 
-    A parameter that would overflow keeps its value, and `squares` gets NaN.
+    With a pull, `squares` gets the old sum of squares. A parameter that would overflow keeps its
+    value, and then `squares` gets NaN.
     """
     if rule.method == ADAM:
         sweep(ADAM, rule, step, tile[0], gradient[0], firsts, seconds, squares)
@@ -106,28 +107,42 @@ cdef inline inlined sweep(
     state.fresh, state.squares, state.finite = splat(1 - rule.memory), splat(0), ~as_bits(splat(0))
     if gradient.stride == values.stride:
         values, gradient = as_one_row(values), as_one_row(gradient)
+    if step.gradient_scale == 1 and step.pull == 0 and step.keep == 1:
+        sweep_rows(method, False, &state, values, gradient, firsts, seconds)
+    else:
+        sweep_rows(method, True, &state, values, gradient, firsts, seconds)
+    squares[0] = NAN if any_set(~state.finite) else total(state.squares)
+
+
+cdef inline inlined sweep_rows(
+    int method, bint regularised, Sweep* s, Matrix values, Matrix gradient, real* firsts,
+    real* seconds,
+) noexcept nogil:
     # The square root and the division take long, so the compiler is given four vectors to mix.
     cdef intp length = padded(values.columns), whole = length & -(4 * LANES)
-    # A tile's rows are too short for the processor's own prefetcher.
     cdef intp ahead = PREFETCH_ROWS * values.stride if values.rows > 1 else 0
     for i in range(values.rows):
         at, g = i * values.stride, row(gradient, i)
         w, m, v = values.data + at, firsts + at, seconds + at
         for j from 0 <= j < whole by 4 * LANES:
-            for line from ahead + j <= line < ahead + j + 4 * LANES by CACHE_LINE // sizeof(real):
-                prefetch(w + line)
-                if method != PLAIN:
-                    prefetch(m + line)
-                if method == ADAM or method == RMSPROP:
-                    prefetch(v + line)
-            advance(method, &state, w + j, g + j, m + j, v + j, 4)
+            fetch(method, w + ahead + j, m + ahead + j, v + ahead + j)
+            advance(method, regularised, s, w + j, g + j, m + j, v + j, 4)
         for j from whole <= j < length by LANES:
-            advance(method, &state, w + j, g + j, m + j, v + j, 1)
-    squares[0] = NAN if any_set(~state.finite) else total(state.squares)
+            advance(method, regularised, s, w + j, g + j, m + j, v + j, 1)
+
+
+cdef inline inlined fetch(int method, real* values, real* firsts, real* seconds) noexcept nogil:
+    for j from 0 <= j < 4 * LANES by CACHE_LINE // sizeof(real):
+        prefetch(values + j)
+        if method != PLAIN:
+            prefetch(firsts + j)
+        if method == ADAM or method == RMSPROP:
+            prefetch(seconds + j)
 
 
 cdef inline inlined advance(
-    int method, Sweep* s, real* values, const real* gradient, real* firsts, real* seconds, int count
+    int method, bint regularised, Sweep* s, real* values, const real* gradient, real* firsts,
+    real* seconds, int count,
 ) noexcept nogil:
     cdef vec old[4]
     cdef vec first[4]
@@ -136,7 +151,10 @@ cdef inline inlined advance(
     cdef bint has_second = method == ADAM or method == RMSPROP
     for i in range(count):
         old[i] = load(values + i * LANES)
-        g = load(gradient + i * LANES) * s.scale + s.pull * old[i]
+        g = load(gradient + i * LANES)
+        if regularised:
+            g = g * s.scale + s.pull * old[i]
+            s.squares += old[i] * old[i]
         second[i] = (
             s.memory * load(seconds + i * LANES) + s.fresh * g * g if has_second else splat(0))
         if method == RMSPROP:
@@ -154,8 +172,7 @@ cdef inline inlined advance(
         if has_second:
             store(seconds + i * LANES, second[i])
     for i in range(count):
-        moved = s.keep * old[i] - s.rate * direction[i]
+        moved = (s.keep * old[i] if regularised else old[i]) - s.rate * direction[i]
         safe = equal((moved + second[i]) * 0.0, splat(0))
         store(values + i * LANES, where(safe, moved, old[i]))
         s.finite &= safe
-        s.squares += old[i] * old[i]
