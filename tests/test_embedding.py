@@ -5,7 +5,7 @@ import pytest
 
 from fastmlp import reference
 from fastmlp._core.records import Data, Objective, Rule, Table
-from fastmlp._state import State, group_views
+from fastmlp._state import State, flat_views
 from support import assert_close, finite_differences
 
 TABLES = [Table(7, anchor=2), Table(2, anchor=1), Table(90), Table(3, anchor=0)]
@@ -28,9 +28,9 @@ def rows_for(state, count, rng):
 
 
 def gradient_of(state, data):
-    block = state.engine.new_block()
-    state.engine.measure(data, MSE, block, None, None)
-    return block
+    gradient = np.empty(state.size, state.dtype)
+    state.engine.measure(data, MSE, gradient, None, None)
+    return gradient
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_outputs_match_interpolation(tables, passed, dtype, build, rng):
 def test_gradients_against_finite_differences(rows, build, rng):
     state = embedded_network(rng)
     data = rows_for(state, rows, rng)
-    gradient = state.flatten(gradient_of(state, data))
+    gradient = gradient_of(state, data)
 
     def loss_at(parameters):
         state.fill(state.engine.parameters, parameters)
@@ -68,7 +68,7 @@ def test_groups_have_their_own_rates_and_numbers_move_by_their_differences(isa, 
     state = embedded_network(rng)
     data = rows_for(state, 30, rng)
     scales = rng.random((len(state.groups), 2))
-    gradients = group_views(state.engine, gradient_of(state, data))
+    gradients = flat_views(state.engine, gradient_of(state, data))
     expected = []
     anchors = [None] * 5 + [table.anchor for table in TABLES]
     for values, gradient, (rate, decay), anchor in zip(

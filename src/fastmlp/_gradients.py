@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmlp import _validation
 from fastmlp._core.records import Array, Data, Objective
-from fastmlp._state import group_views
+from fastmlp._state import flat_views
 
 if TYPE_CHECKING:
     from fastmlp._core.engine import Engine
@@ -19,9 +19,9 @@ def differentiate(
     threads: int | None,
     input_gradient: Array | None = None,
 ) -> tuple[float, list[Array], list[Array]]:
-    block = engine.new_block()
-    loss = engine.measure(data, objective, block, input_gradient, threads) if data.size else 0.0
-    gradients = [np.ascontiguousarray(group) for group in group_views(engine, block)]
+    flat = (np.empty if data.size else np.zeros)(engine.n_parameters, engine.dtype)
+    loss = engine.measure(data, objective, flat, input_gradient, threads) if data.size else 0.0
+    gradients = flat_views(engine, flat)
     return loss, gradients[::2], gradients[1::2]
 
 

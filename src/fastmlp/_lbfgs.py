@@ -56,7 +56,7 @@ def run_lbfgs(
     from scipy.optimize import minimize
 
     threads = threads or _machine.default_threads()  # now, as the default follows the BLAS's count
-    engine, gradient = state.engine, state.engine.new_block()
+    engine, gradient = state.engine, np.zeros(state.size, state.dtype)
     accepted = state.flatten(engine.parameters).astype(np.float64)
     last_finite: list[Any] = []
     state.forget_moments()
@@ -66,7 +66,7 @@ def run_lbfgs(
             state.fill(engine.parameters, flat)
         loss = engine.measure(data, objective, gradient, None, threads)
         pull = decay * flat
-        slope = state.flatten(gradient) + pull
+        slope = gradient + pull
         if math.isfinite(loss) and np.isfinite(slope).all():
             last_finite[:] = loss + offset + float((pull * flat).sum()) / 2, slope
             return last_finite[0], slope

@@ -1,6 +1,7 @@
 """Everything that a network remembers: its parameters, its optimizer's moments, its randomness."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,7 +52,7 @@ class State:
         )
         self.reading, self.writing = self.engine.claims.reading, self.engine.claims.writing
         self.groups = group_views(self.engine, self.engine.parameters)
-        self.size = sum(group.size for group in self.groups)
+        self.size = self.engine.n_parameters
         self.seed = self.engine.random_state = seed
         self.family: str | None = None
         self.moments: Array = self.engine.new_block(0)
@@ -68,11 +69,7 @@ class State:
 
     def _pair_up(self, block: Array, flat: Array) -> list[tuple[Array, Array]]:
         groups = self.groups if block is self.engine.parameters else group_views(self.engine, block)
-        stops = itertools.accumulate(group.size for group in groups)
-        return [
-            (group, flat[stop - group.size : stop].reshape(group.shape))
-            for group, stop in zip(groups, stops, strict=True)
-        ]
+        return list(zip(groups, flat_views(self.engine, flat), strict=True))
 
     def moments_for(self, rule: Rule) -> Array:
         """The moments so far, or fresh ones if they were another kind of optimizer's."""
@@ -156,6 +153,16 @@ def group_views(engine: "Engine", block: Array) -> list[Array]:
         else:
             matrix = block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
             views.append(matrix.T if flipped else matrix)
+    return views
+
+
+def flat_views(engine: "Engine", flat: Array) -> list[Array]:
+    """The groups within a vector of all the parameters, or of their gradients."""
+    views, start = [], 0
+    for _, shape, _, flipped in engine.layout:
+        stop = start + math.prod(shape)
+        views.append(flat[start:stop].reshape(shape[::-1] if flipped else shape))
+        start = stop
     return views
 
 

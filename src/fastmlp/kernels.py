@@ -1,7 +1,7 @@
 """One fused layer, for people with a loop of their own.
 
 X is (n, p) or (p,), W is (p, q) and b is (q,). Results have the dtype of W. X is checked as in
-`MLP.predict`; a NaN in W or b comes out as NaN.
+`MLP.predict`; a NaN in W or b comes out as NaN, unless it meets only zeros of X.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from fastmlp._core.engine import Engine
 
 __all__ = ["dense_backward", "dense_forward"]
-
-_FEW_ROWS = 16  # up to here, copying W into the engine's layout costs more than it saves
 
 
 def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
@@ -30,8 +28,7 @@ def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
 
 def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array:
     """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    layer = _layer(W, b, activation, borrow=len(shape) < 2 or shape[0] <= _FEW_ROWS)
+    layer = _layer(W, b, activation, borrow=not hasattr(X, "tocsr"))  # sparse X needs W padded
     outputs = layer.predict(X, None, None)
     return _validation.retry_prediction(layer, X, None, None) if outputs is None else outputs
 
@@ -43,6 +40,6 @@ def dense_backward(
 
     It repeats the forward pass to find the activation's slopes, so there is nothing to keep.
     """
-    layer = _layer(W, b, activation, borrow=False)
+    layer = _layer(W, b, activation, borrow=True)
     by_inputs, (by_weights,), (by_bias,) = _gradients.backward(layer, X, output_gradient, None)
     return by_inputs, by_weights, by_bias

@@ -172,14 +172,18 @@ class MLP:
         """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction."""
         state = self._state
         layers: list[LayerTrace] = []
+        Z = X
         with state.reading():
             for W, b, name in zip(self.weights, self.biases, state.activations, strict=True):
-                if layers and not np.isfinite(X).all():
+                if layers and not np.isfinite(Z).all():
                     state.check_finite()
                     raise ValueError(f"the values of hidden layer {len(layers)} overflowed")
-                A = kernels.dense_forward(X, W, b)
-                X = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
-                layers.append(LayerTrace(A, X))
+                A = kernels.dense_forward(Z, W, b)
+                if len(layers) == len(self.activations):  # a lone layer may round differently
+                    X = _validation.inputs(X, self.sizes[0], self.dtype)
+                    state.engine.predict(X, A, None, None, True)
+                Z = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
+                layers.append(LayerTrace(A, Z))
         return layers
 
     def fit(

@@ -14,7 +14,8 @@ from fastmlp._core.blas cimport BLAS_ROWS
 from fastmlp._core.dots cimport multiply_by_dots
 from fastmlp._core.gemm cimport blas_band, multiply, prefers_dots
 from fastmlp._core.matrix cimport (
-    Matrix, Product, Span, clear_padding, fill_rows, intp, row, some_columns, some_rows,
+    PADDED, TRANSPOSED, Matrix, Product, Span, clear_padding, fill_rows, intp, right_part, row,
+    some_columns,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, TILE_STRIDE, Block, Pass, reads_sparse, slopes_of, values_of,
@@ -36,11 +37,11 @@ cdef inline void through_weights(
 ) noexcept nogil:
     """out = some columns of given · W, or backwards of given · Wᵀ; plus `bias`, unless NULL."""
     stage = &common.net.stages[index]
-    cdef bint transposed = backwards != stage.flipped
-    weights = (
-        some_rows(stage.weights, columns) if transposed else some_columns(stage.weights, columns))
-    cdef Product product = Product(out, given, False, weights, transposed, bias, False)
-    if transposed and (stage.flipped or prefers_dots(common.batch_rows)):
+    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False)
+    if backwards:
+        product.right_form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
+    product.right = right_part(&product, Span(0, given.columns), columns)
+    if product.right_form == TRANSPOSED and prefers_dots(stage.form, common.batch_rows):
         multiply_by_dots(&product)
     else:
         multiply(&product, band_of(common, index))
@@ -69,7 +70,7 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     if common.dropout and not is_last:
         key = common.noise + (<uint64_t>index << 48) + block.position
         drop_out(out, slopes, common.dropout, key, columns.start)
-    if not is_last and stage[1].flipped:  # whose products run over the padding
+    if not is_last and stage[1].form == TRANSPOSED:  # whose products run over the padding
         clear_padding(out)
 
 
@@ -102,10 +103,10 @@ cdef inline void weight_gradient(
         sparse_gradient(out, rows.start, &common.inputs, common.order, block.position, deltas)
         return
     left, right = values_of(block, stage), slopes_of(block, stage + 1)
-    if common.net.stages[stage].flipped:
+    if common.net.stages[stage].form == TRANSPOSED:
         left, right = right, left
     cdef Product product = Product(
-        out, some_columns(left, rows), True, some_columns(right, columns), False, NULL, accumulate)
+        out, some_columns(left, rows), True, some_columns(right, columns), PADDED, NULL, accumulate)
     multiply(&product, BLAS_ROWS if band_of(common, stage) else 0)
 
 
@@ -115,5 +116,5 @@ cdef inline void bias_gradient(
     cdef real one = 1
     deltas = some_columns(slopes_of(block, stage + 1), columns)
     ones = Matrix(&one, deltas.rows, 1, 0)
-    cdef Product product = Product(out, ones, True, deltas, False, NULL, accumulate)
+    cdef Product product = Product(out, ones, True, deltas, PADDED, NULL, accumulate)
     multiply(&product, 0)

@@ -12,6 +12,7 @@ class Engine:
     sizes: tuple[int, ...]
     dtype: np.dtype[Any]
     parameters: Array
+    n_parameters: int
     layout: list[tuple[int, tuple[int, ...], int, bool]]
     claims: Claims
     steps: int

@@ -14,7 +14,7 @@ from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch, work_per_step
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
 from fastmlp._core.layout cimport build_network, free_network, place_parameters
 from fastmlp._core.loss cimport Objective, loss_named
-from fastmlp._core.matrix cimport CACHE_LINE, Matrix, ceil_div, intp, padded
+from fastmlp._core.matrix cimport CACHE_LINE, TRANSPOSED, UNPADDED, Matrix, ceil_div, intp, padded
 from fastmlp._core.network cimport WEIGHTS, Network, Pass
 from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.propagate cimport work_of
@@ -93,13 +93,17 @@ cdef class Engine:
         return cnp.PyArray_DescrFromType(REAL)
 
     @property
+    def n_parameters(self):
+        return self.net.count
+
+    @property
     def layout(self):
         """Each group's offset, shape and stride within a block, and whether it lies transposed."""
         places = []
         for group in self.net.groups[:self.net.group_count]:
             values = group.values
             shape = tuple([values.rows, values.columns][group.kind != WEIGHTS:])
-            flipped = self.net.stages[group.stage].flipped
+            flipped = group.kind == WEIGHTS and self.net.stages[group.stage].form == TRANSPOSED
             places.append((values.data - self.net.parameters, shape, values.stride, flipped))
         return places
 
@@ -137,7 +141,7 @@ cdef class Engine:
         cdef cnp.npy_intp[2] shape = [job.common.batch_rows, self.net.layers[self.net.depth].size]
         cdef int vector = is_vector(X)
         if out is None:
-            out = cnp.PyArray_EMPTY(2 - vector, shape + vector, REAL, False)
+            out = cnp.PyArray_SimpleNew(2 - vector, shape + vector, REAL)
         elif not can_receive(out, 2 - vector, shape + vector, &job.common.inputs):
             return None
         elif not job.common.inputs.row_starts and not all_within(X, threads):
@@ -162,7 +166,7 @@ cdef class Engine:
         cdef intp inputs = self.net.layers[0].size, outputs = self.net.layers[self.net.depth].size
         cdef cnp.npy_intp[3] shape = [job.common.batch_rows, outputs, inputs]
         cdef int vector = is_vector(X)
-        out = cnp.PyArray_EMPTY(3 - vector, shape + vector, REAL, False)
+        out = cnp.PyArray_SimpleNew(3 - vector, shape + vector, REAL)
         if not shape[0]:
             return out
         job.out, job.forwards = <real*>address(out), inputs < outputs
@@ -175,12 +179,15 @@ cdef class Engine:
         return None if job.common.suspect and not all_within(X, threads) else out
 
     def measure(self, data, objective, gradient, input_gradient, threads, /):
-        """The loss of all of `data`, without the penalty. Either gradient may be None."""
+        """The loss of all of `data`, without the penalty.
+
+        `gradient` is a vector of `n_parameters`. `input_gradient`, or both, may be None.
+        """
         cdef Epoch job
         quantiles = self.begin_epoch(&job, data, objective)
         job.batch_size = job.batch.common.batch_rows
         job.batch.loss_only = gradient is None
-        job.gradient = <real*>address(gradient)
+        job.reported = <real*>address(gradient)
         job.batch.input_gradient = <real*>address(input_gradient)
         self.finish_epoch(&job, threads)
         del quantiles
@@ -268,21 +275,27 @@ cdef bint can_receive(object out, int ndim, cnp.npy_intp* shape, const Source* i
 
 
 def single_layer(cnp.ndarray W, cnp.ndarray b, activation, blas_is_fast, bint borrow):
-    """An engine for one layer. With `borrow` it only predicts, from W and b in place if it can."""
+    """An engine for one layer, which cannot train. With `borrow` it reads W in place if it can."""
     sizes = W.shape[0], W.shape[1]
     cdef Engine engine = Engine.__new__(Engine, sizes, [activation], blas_is_fast)
     stage = &engine.net.stages[0]
-    if borrow and W.shape[1] % LANES == 0 and is_plain(W) and is_plain(b):
-        engine.parameters = W, b
+    if borrow and is_plain(W):
+        bias = aligned_zeros(padded(W.shape[1]))
+        engine.parameters = W, bias
         stage.weights.data, stage.weights.stride = <real*>address(W), W.shape[1]
-        stage.bias = <real*>address(b)
-        return engine
-    engine.__init__()
-    cdef Source source
-    for index, given in enumerate((W, b)):
-        describe(&source, given)
-        gather(&source, NULL, 0, engine.net.groups[index].values)
+        stage.form, stage.bias = UNPADDED, <real*>address(bias)
+    else:
+        engine.__init__()
+        copy_in(W, stage.weights)
+    copy_in(b, Matrix(stage.bias, 1, W.shape[1], 0))
     return engine
+
+
+cdef int copy_in(object array, Matrix into) except -1:
+    cdef Source source
+    describe(&source, array)
+    gather(&source, NULL, 0, into)
+    return 0
 
 
 cpdef bint all_within(array, threads, low=None, high=None, bint whole=False) except -1:

@@ -13,7 +13,7 @@ from fastmlp._core.noise cimport draw, shuffle_in
 from fastmlp._core.propagate cimport work_of
 from fastmlp._core.simd cimport LANES, real
 from fastmlp._core.source cimport row_at
-from fastmlp._core.tiles cimport largest_tile, parameters_of
+from fastmlp._core.tiles cimport Tile, flatten, largest_tile, parameters_of
 from fastmlp._core.update cimport Rule, Step, at_rate, plan_step, update
 from fastmlp._core.workers cimport interrupted, run
 
@@ -27,7 +27,8 @@ cdef struct Epoch:
     intp batch_size
     intp* shuffled  # room for a shuffled order; NULL to keep the order
     uint64_t random_state
-    real* gradient  # where the whole gradient goes, if it is wanted or must be clipped
+    real* reported  # where the gradient goes as one vector, if it is wanted
+    real* gradient  # a block that holds it while it is clipped
 
     bint updates  # false if only the loss or the gradient is wanted
     Rule rule
@@ -108,7 +109,9 @@ cdef inline double run_batch(Epoch* job) noexcept nogil:
     cdef double loss = propagate_batch(batch)
     if batch.team.stopped or batch.loss_only:
         return loss
-    if job.gradient:
+    if job.reported:
+        run(&batch.team, report_tile, job, batch.tile_count)
+    elif job.gradient:
         run(&batch.team, store_tile, job, batch.tile_count)
     if not job.updates or batch.team.stopped:
         return loss
@@ -144,6 +147,20 @@ cdef inline double total_squares(const Epoch* job) noexcept nogil:
     return squares
 
 
+cdef inline Matrix buffered_gradient(Epoch* job, const Tile* tile, int worker) noexcept nogil:
+    buffer = job.tile_buffers + worker * job.tile_buffer_size
+    gradient = Matrix(buffer, tile.rows.count, tile.columns.count, stride_for(tile.columns.count))
+    gradient_of(&job.batch, tile, gradient)
+    return gradient
+
+
+cdef inline void report_tile(void* argument, intp index, int worker) noexcept nogil:
+    job = <Epoch*>argument
+    if not interrupted(&job.batch.team, worker):
+        tile = &job.batch.tiles[index]
+        flatten(job.batch.common.net, tile, buffered_gradient(job, tile, worker), job.reported)
+
+
 cdef inline void store_tile(void* argument, intp index, int worker) noexcept nogil:
     job = <Epoch*>argument
     if interrupted(&job.batch.team, worker):
@@ -151,8 +168,7 @@ cdef inline void store_tile(void* argument, intp index, int worker) noexcept nog
     tile = &job.batch.tiles[index]
     gradient = same_place(job.batch.common.net, parameters_of(tile), job.gradient)
     gradient_of(&job.batch, tile, gradient)
-    if job.updates:
-        job.tile_squares[index] = sum_of_squares(gradient)
+    job.tile_squares[index] = sum_of_squares(gradient)
 
 
 cdef inline double sum_of_squares(Matrix matrix) noexcept nogil:
@@ -180,9 +196,7 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     elif job.batch.rows.count > LONG_BATCH and interrupted(&job.batch.team, worker):
         return
     else:
-        buffer = job.tile_buffers + worker * job.tile_buffer_size
-        gradient = Matrix(buffer, values.rows, values.columns, stride_for(values.columns))
-        gradient_of(&job.batch, tile, gradient)
+        gradient = buffered_gradient(job, tile, worker)
 
     cdef double rate = job.rate, decay = job.rule.weight_decay
     if job.group_scales:

@@ -6,10 +6,12 @@
 
 from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_DEPTH, multiply_by_blas
 from fastmlp._core.matrix cimport (
-    Matrix, Product, Span, check, depth_of, intp, right_part, some_columns, stride_for, transpose,
+    PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, check, depth_of, intp, right_part,
+    some_columns,
 )
+from fastmlp._core.packing cimport PACKED_ROWS, pack
 from fastmlp._core.register_tile cimport multiply_by_loop
-from fastmlp._core.simd cimport aligned_real, outlined, real
+from fastmlp._core.simd cimport LANES, aligned_real, outlined, real
 from fastmlp._core.skipping cimport multiply_skipping, multiply_skipping_right, skipping_pays
 
 
@@ -24,23 +26,27 @@ cdef inline intp blas_band(bint blas_is_fast, intp rows, intp weights) noexcept 
     return 16 if rows < 512 else 32  # at least 16 bands, where the batch allows, for 16 cores
 
 
-cdef inline bint prefers_dots(intp rows) noexcept nogil:
-    """Whether a batch is too small to pay for transposing a `right` that lies transposed."""
-    return rows <= 3
+cdef inline bint prefers_dots(Form form, intp rows) noexcept nogil:
+    """Whether weights in this form have so few outputs, or a batch so few rows, that transposing
+    the weights would not pay."""
+    return form == TRANSPOSED or (form == PADDED and rows <= 3)
 
 
 cdef inline void multiply(Product* p, intp band) noexcept nogil:
-    check(p.out.columns == (p.right.rows if p.right_transposed else p.right.columns))
+    check(p.out.columns == (p.right.rows if p.right_form == TRANSPOSED else p.right.columns))
     check(depth_of(p) == (p.left.rows if p.left_transposed else p.left.columns))
     check(p.out.rows == (p.left.columns if p.left_transposed else p.left.rows))
+    if p.right_form == UNPADDED and p.out.columns % LANES == 0:
+        if not band and p.out.rows < PACKED_ROWS:
+            p.right_form = PADDED
     if not band and skipping_pays(p.left, depth_of(p), p.out.columns):
         multiply_skipping(p)
     elif not band and p.left_transposed and skipping_pays(p.right, p.right.rows, p.out.rows):
         multiply_skipping_right(p)
-    elif p.right_transposed:
-        multiply_transposing(p, band)
-    else:
+    elif p.right_form == PADDED:
         multiply_in_full(p, band, NULL)
+    else:
+        multiply_packing(p, band)
 
 
 cdef inline void multiply_in_full(Product* p, intp band, const Matrix* ahead) noexcept nogil:
@@ -50,25 +56,30 @@ cdef inline void multiply_in_full(Product* p, intp band, const Matrix* ahead) no
         multiply_by_loop(p, ahead)
 
 
-cdef inline outlined multiply_transposing(const Product* p, intp band) noexcept nogil:
-    """left · rightᵀ, which BLAS is slow at, by transposing a tile of `right` at a time."""
+cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogil:
+    """Bring `right` into the padded form a tile at a time. BLAS too is slow with it transposed."""
     cdef aligned_real room[BLAS_DEPTH * (BLAS_COLUMNS + 16)]
     cdef Product part
-    cdef Matrix source, ahead
+    cdef Matrix ahead
+    cdef intp depth = depth_of(p)
     for j from 0 <= j < p.out.columns by BLAS_COLUMNS:
         columns = Span(j, min(<intp>BLAS_COLUMNS, p.out.columns - j))
-        for k from 0 <= k < depth_of(p) by BLAS_DEPTH:
-            steps = Span(k, min(<intp>BLAS_DEPTH, depth_of(p) - k))
-            source = right_part(p, steps, columns)
-            tile = Matrix(<real*>room, steps.count, columns.count, stride_for(columns.count))
-            transpose(source, tile)
+        for k from 0 <= k < depth by BLAS_DEPTH:
+            steps = Span(k, min(<intp>BLAS_DEPTH, depth - k))
+            tile = pack(right_part(p, steps, columns), p.right_form, <real*>room)
             part = Product(
-                some_columns(p.out, columns), some_columns(p.left, steps), False, tile, False,
+                some_columns(p.out, columns), some_columns(p.left, steps), False, tile, PADDED,
                 NULL, k > 0)
-            ahead = source
-            if k + BLAS_DEPTH < depth_of(p):
-                ahead.data += BLAS_DEPTH
-            else:
-                ahead.data += BLAS_COLUMNS * ahead.stride - k
-                ahead.columns = min(<intp>BLAS_DEPTH, depth_of(p))
-            multiply_in_full(&part, band, &ahead if p.right.rows > BLAS_COLUMNS else NULL)
+            if p.bias and not k:
+                part.bias = p.bias + j
+            ahead = next_tile(p, steps, columns)
+            multiply_in_full(&part, band, &ahead)
+
+
+cdef inline Matrix next_tile(const Product* p, Span steps, Span columns) noexcept nogil:
+    steps.start += steps.count
+    if steps.start == depth_of(p):
+        steps.start, columns.start = 0, columns.start + columns.count
+    steps.count = min(<intp>BLAS_DEPTH, depth_of(p) - steps.start)
+    columns.count = min(<intp>BLAS_COLUMNS, p.out.columns - columns.start)
+    return right_part(p, steps, columns)

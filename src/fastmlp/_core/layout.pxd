@@ -4,7 +4,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
 from fastmlp._core.activation cimport activation_named
 from fastmlp._core.embedding cimport ENTRY
-from fastmlp._core.matrix cimport Arena, Matrix, intp, stride_for, take
+from fastmlp._core.matrix cimport TRANSPOSED, Arena, Matrix, intp, stride_for, take
 from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Group, Layer, Network, Stage
 from fastmlp._core.simd cimport LANES, real
 
@@ -31,7 +31,7 @@ cdef inline int build_network(Network* net, sizes, activations, tables) except -
         inputs, outputs = net.layers[index].size, net.layers[index + 1].size
         # The first stage's inputs may be sparse or unpadded, which dot products cannot read.
         if index and 2 * outputs <= LANES and inputs >= 2 * LANES:
-            net.stages[index].flipped = True
+            net.stages[index].form = TRANSPOSED
             pair[0] = new_group(WEIGHTS, index, outputs, inputs)
         else:
             pair[0] = new_group(WEIGHTS, index, inputs, outputs)
@@ -53,7 +53,7 @@ cdef inline void free_network(Network* net) noexcept:
 
 
 cdef inline Group new_group(int kind, intp stage, intp rows, intp columns) noexcept:
-    return Group(Matrix(NULL, rows, columns, stride_for(columns)), kind, stage, -1)
+    return Group(Matrix(NULL, rows, columns, stride_for(columns)), kind, stage, 0, -1)
 
 
 cdef inline int lay_out_layers(Network* net, sizes) except -1:
@@ -71,8 +71,11 @@ cdef inline int lay_out_layers(Network* net, sizes) except -1:
 cdef inline void place_parameters(Network* net, real* block) noexcept:
     """Point the groups and stages into a block, or with NULL only measure it."""
     cdef Arena arena = Arena(<size_t>block, 0)
+    net.count = 0
     for index in range(net.group_count):
         group = &net.groups[index]
+        group.place = net.count
+        net.count += group.values.rows * group.values.columns
         group.values.data = take(&arena, group.values.rows * group.values.stride)
         if group.kind == BIAS:
             net.stages[group.stage].bias = group.values.data

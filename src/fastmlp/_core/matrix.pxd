@@ -3,10 +3,7 @@
 # Every row is padded to whole vectors, so no kernel has a scalar tail. The padding of weights and
 # of gradients is always zero; the padding of activations is finite but otherwise meaningless.
 
-from fastmlp._core.simd cimport (
-    LANES, PIECE, bits, lane_numbers, less, load, load_pieces, only, real, splat, store, vec,
-    zip_pieces,
-)
+from fastmlp._core.simd cimport LANES, bits, lane_numbers, less, load, only, real, splat, store
 
 cdef extern from "<assert.h>" nogil:
     void check "assert"(bint condition)  # only in a build with -Db_ndebug=false
@@ -29,13 +26,19 @@ cdef struct Span:
     intp count
 
 
+cdef enum Form:
+    PADDED
+    UNPADDED  # a caller's array, with any stride
+    TRANSPOSED
+
+
 cdef struct Product:
-    # out = left · right, plus a bias row or what `out` holds. Either factor may lie transposed.
+    # out = left · right, plus a bias row or what `out` holds.
     Matrix out
-    Matrix left
+    Matrix left  # needs no padding
     bint left_transposed
     Matrix right
-    bint right_transposed
+    Form right_form
     const real* bias
     bint accumulate
 
@@ -97,12 +100,12 @@ cdef inline Matrix window(Matrix matrix, Span rows, Span columns) noexcept nogil
 
 
 cdef inline intp depth_of(const Product* p) noexcept nogil:
-    return p.right.columns if p.right_transposed else p.right.rows
+    return p.right.columns if p.right_form == TRANSPOSED else p.right.rows
 
 
 cdef inline Matrix right_part(const Product* p, Span steps, Span columns) noexcept nogil:
     """What some steps of the sums for some columns read of `right`, as it lies."""
-    if p.right_transposed:
+    if p.right_form == TRANSPOSED:
         return window(p.right, columns, steps)
     return window(p.right, steps, columns)
 
@@ -150,40 +153,3 @@ cdef inline void copy_out(Matrix matrix, real* into) noexcept nogil:
         else:
             for j in range(matrix.columns):
                 into[at + j] = row(matrix, i)[j]
-
-
-cdef inline void transpose(Matrix matrix, Matrix into) noexcept nogil:
-    """`matrix` needs no padding, and that of `into` becomes zero."""
-    check(into.rows == matrix.columns and into.columns == matrix.rows)
-    if into.columns % LANES:
-        for j in range(into.rows):
-            store(row(into, j) + padded(into.columns) - LANES, splat(0))
-    if matrix.rows < LANES or matrix.columns < PIECE:
-        for i in range(matrix.rows):
-            for j in range(matrix.columns):
-                row(into, j)[i] = row(matrix, i)[j]
-        return
-    # At the edges, a patch moves back to overlap its neighbour.
-    for i from 0 <= i < matrix.rows by LANES:
-        top = min(i, matrix.rows - LANES)
-        for j from 0 <= j < matrix.columns by PIECE:
-            left = min(j, matrix.columns - PIECE)
-            transpose_patch(
-                row(matrix, top) + left, matrix.stride, row(into, left) + top, into.stride)
-
-
-cdef inline void transpose_patch(
-    const real* source, intp step, real* into, intp stride
-) noexcept nogil:
-    """`LANES` rows of `PIECE` columns."""
-    cdef vec lines[PIECE]
-    cdef vec zipped[PIECE]
-    for i in range(PIECE):
-        lines[i] = load_pieces(source + i * step, PIECE * step)
-    for _ in range(PIECE // 2):
-        for i in range(PIECE):
-            zipped[i] = zip_pieces(lines[i // 2], lines[(i + PIECE) // 2], i % 2)
-        for i in range(PIECE):
-            lines[i] = zipped[i]
-    for i in range(PIECE):
-        store(into + i * stride, lines[i])

@@ -5,7 +5,7 @@
 
 from libc.stdint cimport uint64_t
 
-from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, some_rows, take
+from fastmlp._core.matrix cimport Arena, Form, Matrix, Span, intp, some_rows, take
 from fastmlp._core.simd cimport real
 from fastmlp._core.source cimport Source, as_matrix
 from fastmlp._core.workers cimport Team
@@ -25,7 +25,7 @@ cdef struct Layer:
 
 cdef struct Stage:
     Matrix weights  # inputs × outputs, or one row of scales
-    bint flipped  # the weights lie as outputs × inputs, as a few outputs would be mostly padding
+    Form form  # of the weights: transposed if a few outputs would leave them mostly padding
     real* bias
     int activation
 
@@ -38,6 +38,7 @@ cdef struct Group:
     Matrix values  # one row, except for weights
     int kind
     intp stage
+    intp place  # in the parameters as one vector, without padding or transposition
     intp anchor  # of a number's table; otherwise −1
 
 
@@ -51,6 +52,7 @@ cdef struct Network:
     intp table_count
     Group* tables
     real* parameters
+    intp count  # of the parameters
     intp size  # of the parameter block, with its padding
     intp widest  # the largest stride, the inputs' aside
     bint blas_is_fast

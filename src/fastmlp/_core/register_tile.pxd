@@ -40,7 +40,7 @@ cdef inline void multiply_by_loop(const Product* p, const Matrix* ahead) noexcep
     cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
     # Short tiles cannot keep the multipliers busy, so 32 rows are 6 + 6 + 5 + 5 + 5 + 5.
     cdef int tiles = ceil_div(rows, LOOP_ROWS)
-    cdef int height = <int>rows // tiles, taller = <int>rows % tiles
+    cdef int height = <int>rows // tiles if tiles > 1 else rows, taller = rows - height * tiles
     cdef int widest = LOOP_VECTORS, vectors
     while not fits(height + (taller > 0), widest):
         widest >>= 1
@@ -81,7 +81,7 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
 cdef inline void aim_at(Strip* s, const Matrix* ahead, Span columns, intp width) noexcept nogil:
     cdef intp scale = ceil_div(ahead.columns, width)
     s.next_right, s.next_width = ahead.data + columns.start * scale, columns.count * scale
-    s.next_stride, s.rows_to_fetch = ahead.stride, ahead.rows
+    s.next_stride, s.rows_to_fetch = ahead.stride, ahead.rows if scale else 0
 
 
 cdef inline void aim_at_next_strip(

@@ -7,9 +7,10 @@
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.matrix cimport (
-    CACHE_LINE, Matrix, Product, Span, ceil_div, depth_of, intp, padded, right_part, row, share,
-    some_columns, some_rows, transpose, window,
+    CACHE_LINE, PADDED, Matrix, Product, Span, ceil_div, depth_of, intp, padded, right_part, row,
+    share, some_columns, some_rows,
 )
+from fastmlp._core.packing cimport PACKED_ROWS, pack, transpose
 from fastmlp._core.simd cimport (
     LANES, ZEROS, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
     outlined, prefetch, real, splat, store, vec,
@@ -22,8 +23,6 @@ cdef enum:
     NARROWEST = 6
     WIDEST = 11
     SAMPLES = 16
-    # With fewer rows, copying a panel costs more than its compactness saves.
-    PACKED_ROWS = 12
 
 
 cdef struct Panel:
@@ -49,7 +48,7 @@ cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcep
 
 cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
     cdef aligned_real lefts[MOST_ROWS * STEPS]
-    cdef aligned_real rights[STEPS * WIDEST * LANES]
+    cdef aligned_real rights[STEPS * (WIDEST + 1) * LANES]
     cdef uint64_t flags[MOST_ROWS]
     cdef intp depth = depth_of(p), chunks = ceil_div(depth, STEPS)
     cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8
@@ -69,8 +68,8 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
                 panel.start, panel.start_stride = panel.out.data, panel.out.stride
             else:
                 panel.start, panel.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
-            if p.right_transposed or p.out.rows >= PACKED_ROWS:
-                panel.right = pack(panel.right, p.right_transposed, <real*>rights)
+            if p.right_form != PADDED or p.out.rows >= PACKED_ROWS:
+                panel.right = pack(panel.right, p.right_form, <real*>rights)
 
             columns = share(p.out.columns, LANES, strips, (strip + 1) % strips)
             if strip + 1 == strips and chunk + 1 < chunks:
@@ -89,20 +88,6 @@ cdef inline void flag_nonzeros(Matrix matrix, uint64_t* flags) noexcept nogil:
             if j < last:
                 found |= nonzero_lanes(load(row(matrix, i) + j)) << j
         flags[i] = found
-
-
-cdef inline Matrix pack(Matrix part, bint transposed, real* room) noexcept nogil:
-    cdef Matrix packed
-    if transposed:
-        packed = Matrix(room, part.columns, part.rows, padded(part.rows))
-        transpose(part, packed)
-        return packed
-    packed = Matrix(room, part.rows, part.columns, padded(part.columns))
-    for i in range(part.rows):
-        for j in range(WIDEST):
-            if j < NARROWEST or j * LANES < part.columns:
-                store(row(packed, i) + j * LANES, load(row(part, i) + j * LANES))
-    return packed
 
 
 cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
@@ -155,6 +140,6 @@ cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
         if p.accumulate:
             transpose(out, sums)
         turned = Product(
-            sums, some_columns(p.right, columns), True, p.left, False, NULL, p.accumulate)
+            sums, some_columns(p.right, columns), True, p.left, PADDED, NULL, p.accumulate)
         multiply_skipping(&turned)
         transpose(sums, out)

@@ -3,8 +3,12 @@
 from fastmlp._core.blas cimport BLAS_COLUMNS
 from fastmlp._core.dense cimport bias_gradient, weight_gradient
 from fastmlp._core.embedding cimport scale_gradient, table_gradient
-from fastmlp._core.matrix cimport Matrix, Span, ceil_div, intp, share, window
-from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse
+from fastmlp._core.matrix cimport TRANSPOSED, Matrix, Span, ceil_div, intp, row, share, window
+from fastmlp._core.network cimport (
+    BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Network, Pass, reads_sparse,
+)
+from fastmlp._core.packing cimport copy_row
+from fastmlp._core.simd cimport real
 
 cdef enum:
     # Larger tiles are faster, so they grow for as long as this many are left for the cores.
@@ -61,6 +65,23 @@ cdef inline Tile largest_tile(const Pass* common, const Group* group) noexcept n
 
 cdef inline Matrix parameters_of(const Tile* tile) noexcept nogil:
     return window(tile.group.values, tile.rows, tile.columns)
+
+
+cdef inline void flatten(
+    const Network* net, const Tile* tile, Matrix values, real* vector
+) noexcept nogil:
+    """Write values for a tile to its place among all the parameters as one vector."""
+    whole = tile.group.values
+    vector += tile.group.place
+    if tile.group.kind == WEIGHTS and net.stages[tile.group.stage].form == TRANSPOSED:
+        vector += tile.columns.start * whole.rows + tile.rows.start
+        for i in range(values.rows):
+            for j in range(values.columns):
+                vector[j * whole.rows + i] = row(values, i)[j]
+    else:
+        vector += tile.rows.start * whole.columns + tile.columns.start
+        for i in range(values.rows):
+            copy_row(row(values, i), vector + i * whole.columns, values.columns)
 
 
 cdef inline void form_gradient(
