@@ -59,8 +59,9 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
         through_weights(common, index, False, values_of(block, index), columns, out, bias)
         # An input that is not finite spoils its whole row, so one column tells before any
         # activation can hide it.
-        if index == 0 and columns.start == 0 and not all_finite(some_columns(out, Span(0, 1))):
-            common.suspect = True
+        if index == 0 and columns.start == 0 and not common.scanned:
+            if not all_finite(some_columns(out, Span(0, 1))):
+                common.suspect = True
 
     cdef bint is_last = index + 1 == common.net.depth
     cdef real* slopes = NULL

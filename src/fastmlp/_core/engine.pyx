@@ -236,6 +236,7 @@ cdef class Engine:
             and batch.targets.columns <= outputs and batch.common.batch_rows
         ):
             raise ValueError("the data does not fit the network")
+        batch.common.scanned = True
         batch.targets.rows = batch.common.batch_rows
         batch.weights = <double*>address(weights)
         quantiles = None

@@ -35,6 +35,7 @@ c_args = [
     '-fno-math-errno',
     '-fno-trapping-math',
     '-ffp-contract=fast',
+    '--param=avoid-fma-max-bits=0',  # or GCC may round one loop's sums differently from another's
     '-Wno-attributes',  # a function in a .pxd file has to say `inline`, even one that is `outlined`
     '-Wno-psabi',
     '-Wno-unused-but-set-variable',  # what is left of a `check` in a release build

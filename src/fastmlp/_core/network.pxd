@@ -65,6 +65,7 @@ cdef struct Pass:
     const intp* order  # NULL for the rows as they lie
     intp batch_rows
     bint in_place  # the inputs are read where they lie, without `gather`
+    bint scanned  # the inputs are known to be finite
     bint suspect  # set if the inputs may not be finite
     bint raw_output  # leave out the last activation, which the loss includes
     double dropout

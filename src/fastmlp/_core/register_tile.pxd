@@ -153,8 +153,11 @@ cdef inline inlined tiles_of_height(Strip* strip, int count, int rows, int vecto
         tiles_of_shape(strip, count, rows, 4)
     elif vectors == 2:
         tiles_of_shape(strip, count, rows, 2)
-    else:
+    elif rows < 4:
         tiles_of_shape(strip, count, rows, 1)
+    else:  # one vector wide, a tile has too few sums to keep the multipliers busy
+        tiles_of_shape(strip, count // 2, 2 * rows, 1)
+        tiles_of_shape(strip, count % 2, rows, 1)
 
 
 cdef inline inlined tiles_of_shape(Strip* strip, int count, int rows, int vectors) noexcept nogil:
@@ -168,7 +171,7 @@ cdef inline inlined tiles_of_shape(Strip* strip, int count, int rows, int vector
 
 cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across) noexcept nogil:
     """Compute one tile and move below it. `left` has the strides `down` and `across`."""
-    cdef vec sums[LOOP_ROWS][LOOP_VECTORS]
+    cdef vec sums[2 * LOOP_ROWS][LOOP_VECTORS]
     start = s.start
     for i in range(rows):
         for j in range(vectors):

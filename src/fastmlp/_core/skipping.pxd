@@ -23,6 +23,7 @@ cdef enum:
     NARROWEST = 6
     WIDEST = 11
     SAMPLES = 16
+    LEAST_WORK = 256  # in multiply-adds of vectors. Less does not pay for the sample.
 
 
 cdef struct Panel:
@@ -38,6 +39,8 @@ cdef struct Panel:
 cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcept nogil:
     """Whether a product is large enough, and a sample of one factor is at least a third zeros."""
     if min(depth, skipped.columns) < 2 * LANES or padded(columns) < NARROWEST * LANES:
+        return False
+    if skipped.rows * skipped.columns * columns < LEAST_WORK * LANES:
         return False
     cdef intp nonzero = 0
     for i in range(SAMPLES):

@@ -151,7 +151,9 @@ cdef inline void gather_from(
         start = <const char*>data + row_at(order, position + i) * stride
         values = row(into, i)
         store(values + padded(columns) - LANES, splat(0))
-        if by_vectors:
+        if columns == 1:
+            values[0] = read(<const stored*>start, source.swapped)
+        elif by_vectors:
             for j from 0 <= j < columns - LANES by LANES:
                 read_vector(<const stored*>start + j, values + j)
             read_vector(<const stored*>start + columns - LANES, values + columns - LANES)
