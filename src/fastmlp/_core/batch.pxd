@@ -28,7 +28,7 @@ from fastmlp._core.workers cimport Team, interrupted, run
 cdef enum:
     MOST_SHARDS = 16
     LEAST_SHARD_ROWS = 48
-    SLICE_ROWS = 3 * BLOCK_ROWS  # a shard adds to its gradient after so many rows
+    SLICE_ROWS = 2 * BLOCK_ROWS  # a shard adds to its gradient after so many rows
 
 
 cdef struct BatchSpace:

@@ -9,7 +9,7 @@ from fastmlp._core.matrix cimport (
 from fastmlp._core.network cimport (
     BLOCK_ROWS, Block, Pass, Workspace, new_block, slopes_of, take_workspace, values_of,
 )
-from fastmlp._core.propagate cimport block_span, forward, read_inputs
+from fastmlp._core.propagate cimport block_count, block_span, forward, read_inputs
 from fastmlp._core.simd cimport real
 from fastmlp._core.workers cimport Team, interrupted, run
 
@@ -20,6 +20,7 @@ cdef struct Jacobian:
     real* out  # rows × outputs × inputs
     bint forwards
     intp directions
+    intp blocks
     size_t scratch
     size_t scratch_per_worker
 
@@ -49,7 +50,8 @@ cdef inline size_t plan_jacobian(Jacobian* job) noexcept nogil:
 
 cdef inline void differentiate(void* argument) noexcept nogil:
     job = <Jacobian*>argument
-    run(&job.team, differentiate_block, job, ceil_div(job.common.batch_rows, BLOCK_ROWS))
+    job.blocks = block_count(&job.common, job.common.batch_rows, job.team.size)
+    run(&job.team, differentiate_block, job, job.blocks)
 
 
 cdef inline void differentiate_block(void* argument, intp index, int worker) noexcept nogil:
@@ -57,8 +59,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     if interrupted(&job.team, worker):
         return
     common, net = &job.common, job.common.net
-    cdef intp count = common.batch_rows
-    cdef Span vectors = block_span(common, count, ceil_div(count, BLOCK_ROWS), index)
+    cdef Span vectors = block_span(common, common.batch_rows, job.blocks, index)
     cdef intp top = vectors.start // job.directions, skipped = vectors.start % job.directions
     cdef intp rows = ceil_div(skipped + vectors.count, job.directions)
     cdef Arena arena = Arena(job.scratch + worker * job.scratch_per_worker, 0)

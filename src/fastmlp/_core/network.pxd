@@ -12,7 +12,7 @@ from fastmlp._core.workers cimport Team
 
 cdef enum:
     # A block of rows goes through the whole network on one thread, a tile of columns at a time.
-    BLOCK_ROWS = 64
+    BLOCK_ROWS = 128
     TILE_COLUMNS = 128
     TILE_STRIDE = TILE_COLUMNS + 16
 
