@@ -37,7 +37,11 @@ cdef inline void through_weights(
 ) noexcept nogil:
     """out = some columns of given · W, or backwards of given · Wᵀ; plus `bias`, unless NULL."""
     stage = &common.net.stages[index]
-    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False)
+    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False, NULL)
+    cdef Matrix next_block = given
+    if common.in_place and index == 0 and columns.start == 0 and common.batch_rows > BLOCK_ROWS:
+        next_block.data += given.rows * given.stride
+        product.ahead = &next_block
     if backwards:
         product.right_form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
     product.right = right_part(&product, Span(0, given.columns), columns)
@@ -107,7 +111,7 @@ cdef inline void weight_gradient(
     if common.net.stages[stage].form == TRANSPOSED:
         left, right = right, left
     cdef Product product = Product(
-        out, some_columns(left, rows), True, some_columns(right, columns), PADDED, NULL, accumulate)
+        out, some_columns(left, rows), True, some_columns(right, columns), PADDED, NULL, accumulate, NULL)
     multiply(&product, BLAS_ROWS if band_of(common, stage) else 0)
 
 
@@ -117,5 +121,5 @@ cdef inline void bias_gradient(
     cdef real one = 1
     deltas = some_columns(slopes_of(block, stage + 1), columns)
     ones = Matrix(&one, deltas.rows, 1, 0)
-    cdef Product product = Product(out, ones, True, deltas, PADDED, NULL, accumulate)
+    cdef Product product = Product(out, ones, True, deltas, PADDED, NULL, accumulate, NULL)
     multiply(&product, 0)

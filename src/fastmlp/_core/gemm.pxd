@@ -44,16 +44,16 @@ cdef inline void multiply(Product* p, intp band) noexcept nogil:
     elif not band and p.left_transposed and skipping_pays(p.right, p.right.rows, p.out.rows):
         multiply_skipping_right(p)
     elif p.right_form == PADDED:
-        multiply_in_full(p, band, NULL)
+        multiply_in_full(p, band)
     else:
         multiply_packing(p, band)
 
 
-cdef inline void multiply_in_full(Product* p, intp band, const Matrix* ahead) noexcept nogil:
+cdef inline void multiply_in_full(Product* p, intp band) noexcept nogil:
     if band:
         multiply_by_blas(p, band)
     else:
-        multiply_by_loop(p, ahead)
+        multiply_by_loop(p)
 
 
 cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogil:
@@ -69,11 +69,11 @@ cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogi
             tile = pack(right_part(p, steps, columns), p.right_form, <real*>room)
             part = Product(
                 some_columns(p.out, columns), some_columns(p.left, steps), False, tile, PADDED,
-                NULL, k > 0)
+                NULL, k > 0, &ahead)
             if p.bias and not k:
                 part.bias = p.bias + j
             ahead = next_tile(p, steps, columns)
-            multiply_in_full(&part, band, &ahead)
+            multiply_in_full(&part, band)
 
 
 cdef inline Matrix next_tile(const Product* p, Span steps, Span columns) noexcept nogil:

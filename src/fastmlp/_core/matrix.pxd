@@ -41,6 +41,7 @@ cdef struct Product:
     Form right_form
     const real* bias
     bint accumulate
+    const Matrix* ahead  # what to fetch into the cache meanwhile, unless NULL
 
 
 cdef struct Arena:
@@ -145,6 +146,10 @@ cdef inline void clear_padding(Matrix matrix) noexcept nogil:
 cdef inline void copy_out(Matrix matrix, real* into) noexcept nogil:
     """Write the rows one after another, without their padding."""
     cdef intp count = matrix.rows * matrix.columns
+    if matrix.columns == 1:
+        for i in range(matrix.rows):
+            into[i] = row(matrix, i)[0]
+        return
     for i in range(matrix.rows):
         at = i * matrix.columns
         if at + padded(matrix.columns) <= count:  # the next rows overwrite the excess

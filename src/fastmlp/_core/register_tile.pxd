@@ -1,6 +1,8 @@
 # Matrix products by loops of our own, for the shapes where BLAS measures slower.
 
-from fastmlp._core.matrix cimport CACHE_LINE, Matrix, Product, Span, ceil_div, intp, padded, row
+from fastmlp._core.matrix cimport (
+    CACHE_LINE, Matrix, Product, Span, ceil_div, intp, padded, row, some_rows,
+)
 from fastmlp._core.simd cimport (
     LANES, REGISTERS, ZEROS, inlined, load, outlined, prefetch, real, splat, store, vec,
 )
@@ -11,7 +13,8 @@ cdef enum:
     # How much of a strip of `right` is kept in the first-level cache. A transposed `left` brings
     # a cache line for each step too, so that gets half.
     LOOP_DEPTH = 256
-    PREFETCH_RUN = 64  # steps, for each of which a quarter of a row of the next strip is fetched
+    PREFETCH_RUN = 64  # steps between fetches
+    MOST_FETCHED = 16  # rows at once; more would stall the loop
     CACHED_ELEMENTS = 16_384  # a smaller `right` is not worth prefetching
 
 
@@ -27,16 +30,13 @@ cdef struct Strip:
     real* out
     intp out_stride
     intp depth
-    # What the next strip will read, to fetch a little at a time.
-    const real* next_right
-    intp next_stride
-    intp next_width
-    const real* next_left  # NULL where the processor's own prefetcher copes
-    intp rows_to_fetch
+    # What will be read next, to fetch a few rows at a time.
+    Matrix ahead
+    const real* left_ahead  # a cache line in each row; NULL where the processor copes
+    intp rows_per_fetch
 
 
-cdef inline void multiply_by_loop(const Product* p, const Matrix* ahead) noexcept nogil:
-    """Meanwhile, fetch `ahead` into the cache; or with NULL, what comes next of the factors."""
+cdef inline void multiply_by_loop(const Product* p) noexcept nogil:
     cdef intp rows = p.out.rows, columns = padded(p.out.columns), depth = p.right.rows
     # Short tiles cannot keep the multipliers busy, so 32 rows are 6 + 6 + 5 + 5 + 5 + 5.
     cdef int tiles = ceil_div(rows, LOOP_ROWS)
@@ -56,10 +56,13 @@ cdef inline void multiply_by_loop(const Product* p, const Matrix* ahead) noexcep
                 vectors >>= 1
             steps, span = Span(k, min(chunk, depth - k)), Span(j, vectors * LANES)
             begin_strip(&strip, p, steps, span)
-            if ahead:
-                aim_at(&strip, ahead, span, columns)
-            elif p.right.rows * p.right.stride > CACHED_ELEMENTS:
+            if p.right.rows * p.right.stride > CACHED_ELEMENTS:
                 aim_at_next_strip(&strip, p, steps, span)
+            elif p.ahead and not k:
+                aim_at(&strip, p.ahead, span, columns)
+            if strip.ahead.rows:
+                fetches = tiles * ceil_div(steps.count, PREFETCH_RUN)
+                strip.rows_per_fetch = min(ceil_div(strip.ahead.rows, fetches), <intp>MOST_FETCHED)
             if taller:
                 any_tiles(&strip, taller, height + 1, vectors)
             any_tiles(&strip, tiles - taller, height, vectors)
@@ -75,29 +78,30 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
         s.start, s.start_stride = s.out, s.out_stride
     else:
         s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
-    s.rows_to_fetch, s.next_left = 0, NULL
+    s.ahead.rows, s.left_ahead = 0, NULL
 
 
 cdef inline void aim_at(Strip* s, const Matrix* ahead, Span columns, intp width) noexcept nogil:
-    cdef intp scale = ceil_div(ahead.columns, width)
-    s.next_right, s.next_width = ahead.data + columns.start * scale, columns.count * scale
-    s.next_stride, s.rows_to_fetch = ahead.stride, ahead.rows if scale else 0
+    """Give a strip its share of the rows."""
+    cdef intp top = ahead.rows * columns.start // width
+    s.ahead = some_rows(
+        ahead[0], Span(top, ahead.rows * (columns.start + columns.count) // width - top))
 
 
 cdef inline void aim_at_next_strip(
     Strip* s, const Product* p, Span steps, Span columns
 ) noexcept nogil:
-    s.next_width, s.next_stride, s.rows_to_fetch = columns.count, p.right.stride, steps.count
+    s.ahead = Matrix(NULL, steps.count, columns.count, p.right.stride)
     # After the last steps comes, most likely, a product with the neighbouring tile.
     cdef intp later = steps.start + steps.count
     cdef bint more_steps = later < p.right.rows
     if columns.start + columns.count < p.out.columns:
-        s.next_right = s.right + columns.count
+        s.ahead.data = <real*>s.right + columns.count
     else:
-        s.next_right = row(p.right, later) if more_steps else p.right.data + p.out.columns
+        s.ahead.data = row(p.right, later) if more_steps else p.right.data + p.out.columns
     if p.left_transposed and columns.start < p.out.rows:
-        s.next_left = row(p.left, later) if more_steps else p.left.data + p.out.rows
-        s.next_left += columns.start
+        s.left_ahead = row(p.left, later) if more_steps else p.left.data + p.out.rows
+        s.left_ahead += columns.start
 
 
 cdef inline bint fits(int rows, int vectors) noexcept nogil:
@@ -181,7 +185,7 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
 
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
-        if rows >= 4 and s.rows_to_fetch > 0:
+        if rows >= 4 and s.ahead.rows > 0:
             fetch_ahead(s)
         for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
             for i in range(rows):
@@ -199,12 +203,12 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
 
 
 cdef inline inlined fetch_ahead(Strip* s) noexcept nogil:
-    for j from 0 <= j < s.next_width by CACHE_LINE // sizeof(real):
-        for i in range(PREFETCH_RUN // 4):
-            prefetch(s.next_right + i * s.next_stride + j)
-    s.next_right += PREFETCH_RUN // 4 * s.next_stride
-    if s.next_left:
-        for _ in range(PREFETCH_RUN // 4):
-            prefetch(s.next_left)
-            s.next_left += s.left_stride
-    s.rows_to_fetch -= PREFETCH_RUN // 4
+    for i in range(s.rows_per_fetch):
+        for j from 0 <= j < s.ahead.columns by CACHE_LINE // sizeof(real):
+            prefetch(s.ahead.data + i * s.ahead.stride + j)
+    s.ahead.data += s.rows_per_fetch * s.ahead.stride
+    s.ahead.rows -= s.rows_per_fetch
+    if s.left_ahead:
+        for _ in range(s.rows_per_fetch):
+            prefetch(s.left_ahead)
+            s.left_ahead += s.left_stride

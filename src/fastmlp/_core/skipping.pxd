@@ -143,6 +143,6 @@ cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
         if p.accumulate:
             transpose(out, sums)
         turned = Product(
-            sums, some_columns(p.right, columns), True, p.left, PADDED, NULL, p.accumulate)
+            sums, some_columns(p.right, columns), True, p.left, PADDED, NULL, p.accumulate, NULL)
         multiply_skipping(&turned)
         transpose(sums, out)
