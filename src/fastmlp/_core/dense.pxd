@@ -12,6 +12,7 @@ from libc.stdint cimport uint64_t
 from fastmlp._core.activation cimport IDENTITY, activate
 from fastmlp._core.blas cimport BLAS_ROWS
 from fastmlp._core.dots cimport multiply_by_dots
+from fastmlp._core.fetch cimport Fetch
 from fastmlp._core.gemm cimport blas_band, multiply, prefers_dots
 from fastmlp._core.matrix cimport (
     PADDED, TRANSPOSED, Matrix, Product, Span, clear_padding, fill_rows, intp, right_part, row,
@@ -22,8 +23,11 @@ from fastmlp._core.network cimport (
 )
 from fastmlp._core.noise cimport drop_out
 from fastmlp._core.simd cimport LANES, aligned_real, load, real, store
-from fastmlp._core.source cimport all_finite
+from fastmlp._core.source cimport all_finite, fetch_rows
 from fastmlp._core.sparse cimport sparse_forward, sparse_gradient
+
+cdef enum:
+    CACHED_INPUTS = 1 << 17  # so many stay in the cache from one call or epoch to the next
 
 
 cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
@@ -33,15 +37,11 @@ cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
 
 cdef inline void through_weights(
     const Pass* common, intp index, bint backwards, Matrix given, Span columns, Matrix out,
-    const real* bias,
+    const real* bias, const Fetch* ahead,
 ) noexcept nogil:
     """out = some columns of given · W, or backwards of given · Wᵀ; plus `bias`, unless NULL."""
     stage = &common.net.stages[index]
-    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False, NULL)
-    cdef Matrix next_block = given
-    if common.in_place and index == 0 and columns.start == 0 and common.batch_rows > BLOCK_ROWS:
-        next_block.data += given.rows * given.stride
-        product.ahead = &next_block
+    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False, ahead)
     if backwards:
         product.right_form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
     product.right = right_part(&product, Span(0, given.columns), columns)
@@ -51,21 +51,34 @@ cdef inline void through_weights(
         multiply(&product, band_of(common, index))
 
 
+cdef inline const Fetch* next_inputs(const Block* block, Fetch* fetch) noexcept nogil:
+    """The rows that this thread will most likely gather next, or NULL if there are few in all."""
+    common = block.common
+    if common.inputs.rows * common.inputs.columns < CACHED_INPUTS:
+        return NULL
+    cdef intp later = common.batch_rows if common.batch_rows <= 4 * BLOCK_ROWS else block.rows.count
+    fetch[0] = fetch_rows(&common.inputs, common.order, block.position + later, block.rows.count)
+    return fetch
+
+
 cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
     common, index = block.common, block.stage
     stage = &common.net.stages[index]
     out = some_columns(values_of(block, index + 1), columns)
     bias = stage.bias + columns.start
+    cdef bint is_first = index == 0 and columns.start == 0
+    cdef const Fetch* ahead
+    cdef Fetch fetch
     if reads_sparse(common, index):
         weights = some_columns(stage.weights, columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
     else:
-        through_weights(common, index, False, values_of(block, index), columns, out, bias)
+        ahead = next_inputs(block, &fetch) if is_first else NULL
+        through_weights(common, index, False, values_of(block, index), columns, out, bias, ahead)
         # An input that is not finite spoils its whole row, so one column tells before any
         # activation can hide it.
-        if index == 0 and columns.start == 0 and not common.scanned:
-            if not all_finite(some_columns(out, Span(0, 1))):
-                common.suspect = True
+        if is_first and not common.scanned and not all_finite(some_columns(out, Span(0, 1))):
+            common.suspect = True
 
     cdef bint is_last = index + 1 == common.net.depth
     cdef real* slopes = NULL
@@ -84,10 +97,10 @@ cdef inline void dense_backward(const Block* block, Span columns) noexcept nogil
     deltas = slopes_of(block, block.stage + 1)
     earlier = some_columns(slopes_of(block, block.stage), columns)
     if block.stage == 0:  # the inputs have no activation
-        through_weights(block.common, 0, True, deltas, columns, earlier, NULL)
+        through_weights(block.common, 0, True, deltas, columns, earlier, NULL, NULL)
         return
     tile = Matrix(<real*>buffer, earlier.rows, earlier.columns, TILE_STRIDE)
-    through_weights(block.common, block.stage, True, deltas, columns, tile, NULL)
+    through_weights(block.common, block.stage, True, deltas, columns, tile, NULL, NULL)
     for i in range(tile.rows):
         scale_row(row(earlier, i), row(tile, i), tile.columns)
 

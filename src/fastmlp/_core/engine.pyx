@@ -11,10 +11,11 @@ from libc.string cimport memset
 from fastmlp._core.activation cimport activate, activation_named, softmax
 from fastmlp._core.claims cimport Claims
 from fastmlp._core.epoch cimport Epoch, lay_out_epoch, run_epoch, work_per_step
+from fastmlp._core.fetch cimport CACHE_LINE
 from fastmlp._core.jacobian cimport Jacobian, differentiate, plan_jacobian
 from fastmlp._core.layout cimport build_network, free_network, place_parameters
 from fastmlp._core.loss cimport Objective, loss_named
-from fastmlp._core.matrix cimport CACHE_LINE, TRANSPOSED, UNPADDED, Matrix, ceil_div, intp, padded
+from fastmlp._core.matrix cimport TRANSPOSED, UNPADDED, Matrix, ceil_div, intp, padded
 from fastmlp._core.network cimport WEIGHTS, Network, Pass
 from fastmlp._core.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.propagate cimport work_of

@@ -5,9 +5,10 @@
 # those two. BLAS only ever sees tiles whose edges are fixed by rule.
 
 from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_DEPTH, multiply_by_blas
+from fastmlp._core.fetch cimport Fetch
 from fastmlp._core.matrix cimport (
-    PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, check, depth_of, intp, right_part,
-    some_columns,
+    PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, check, depth_of, fetch_of, intp,
+    right_part, some_columns,
 )
 from fastmlp._core.packing cimport PACKED_ROWS, pack
 from fastmlp._core.register_tile cimport multiply_by_loop
@@ -60,7 +61,7 @@ cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogi
     """Bring `right` into the padded form a tile at a time. BLAS too is slow with it transposed."""
     cdef aligned_real room[BLAS_DEPTH * (BLAS_COLUMNS + 16)]
     cdef Product part
-    cdef Matrix ahead
+    cdef Fetch ahead
     cdef intp depth = depth_of(p)
     for j from 0 <= j < p.out.columns by BLAS_COLUMNS:
         columns = Span(j, min(<intp>BLAS_COLUMNS, p.out.columns - j))
@@ -72,7 +73,7 @@ cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogi
                 NULL, k > 0, &ahead)
             if p.bias and not k:
                 part.bias = p.bias + j
-            ahead = next_tile(p, steps, columns)
+            ahead = fetch_of(next_tile(p, steps, columns))
             multiply_in_full(&part, band)
 
 

@@ -75,7 +75,8 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     if job.forwards:
         for stage in range(net.depth):
             moved = vectors_at(&block, &space, stage + 1, vectors.count)
-            through_weights(common, stage, False, carried, Span(0, moved.columns), moved, NULL)
+            through_weights(
+                common, stage, False, carried, Span(0, moved.columns), moved, NULL, NULL)
             through_activation(&block, stage + 1, moved, skipped, job.directions)
             carried = moved
         write_columns(job, carried, vectors.start)
@@ -83,7 +84,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
         for stage in range(net.depth - 1, -1, -1):
             through_activation(&block, stage + 1, carried, skipped, job.directions)
             moved = vectors_at(&block, &space, stage, vectors.count)
-            through_weights(common, stage, True, carried, Span(0, moved.columns), moved, NULL)
+            through_weights(common, stage, True, carried, Span(0, moved.columns), moved, NULL, NULL)
             carried = moved
         copy_out(carried, job.out + vectors.start * carried.columns)
 

@@ -3,15 +3,13 @@
 # Every row is padded to whole vectors, so no kernel has a scalar tail. The padding of weights and
 # of gradients is always zero; the padding of activations is finite but otherwise meaningless.
 
+from fastmlp._core.fetch cimport CACHE_LINE, Fetch
 from fastmlp._core.simd cimport LANES, bits, lane_numbers, less, load, only, real, splat, store
 
 cdef extern from "<assert.h>" nogil:
     void check "assert"(bint condition)  # only in a build with -Db_ndebug=false
 
 ctypedef Py_ssize_t intp
-
-cdef enum:
-    CACHE_LINE = 64
 
 
 cdef struct Matrix:
@@ -41,7 +39,7 @@ cdef struct Product:
     Form right_form
     const real* bias
     bint accumulate
-    const Matrix* ahead  # what to fetch into the cache meanwhile, unless NULL
+    const Fetch* ahead  # what will be read next, or NULL
 
 
 cdef struct Arena:
@@ -98,6 +96,12 @@ cdef inline Matrix some_columns(Matrix matrix, Span span) noexcept nogil:
 
 cdef inline Matrix window(Matrix matrix, Span rows, Span columns) noexcept nogil:
     return some_columns(some_rows(matrix, rows), columns)
+
+
+cdef inline Fetch fetch_of(Matrix matrix) noexcept nogil:
+    cdef intp size = sizeof(real)
+    return Fetch(
+        <char*>matrix.data, matrix.stride * size, matrix.columns * size, NULL, 0, matrix.rows, 0)
 
 
 cdef inline intp depth_of(const Product* p) noexcept nogil:

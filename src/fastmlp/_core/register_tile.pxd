@@ -1,10 +1,9 @@
 # Matrix products by loops of our own, for the shapes where BLAS measures slower.
 
-from fastmlp._core.matrix cimport (
-    CACHE_LINE, Matrix, Product, Span, ceil_div, intp, padded, row, some_rows,
-)
+from fastmlp._core.fetch cimport Fetch, fetch_some, spread_over
+from fastmlp._core.matrix cimport Matrix, Product, Span, ceil_div, fetch_of, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, REGISTERS, ZEROS, inlined, load, outlined, prefetch, real, splat, store, vec,
+    LANES, REGISTERS, ZEROS, inlined, load, outlined, real, splat, store, vec,
 )
 
 cdef enum:
@@ -14,7 +13,6 @@ cdef enum:
     # a cache line for each step too, so that gets half.
     LOOP_DEPTH = 256
     PREFETCH_RUN = 64  # steps between fetches
-    MOST_FETCHED = 16  # rows at once; more would stall the loop
     CACHED_ELEMENTS = 16_384  # a smaller `right` is not worth prefetching
 
 
@@ -30,10 +28,8 @@ cdef struct Strip:
     real* out
     intp out_stride
     intp depth
-    # What will be read next, to fetch a few rows at a time.
-    Matrix ahead
-    const real* left_ahead  # a cache line in each row; NULL where the processor copes
-    intp rows_per_fetch
+    int fetch_count
+    Fetch fetches[2]
 
 
 cdef inline void multiply_by_loop(const Product* p) noexcept nogil:
@@ -57,12 +53,11 @@ cdef inline void multiply_by_loop(const Product* p) noexcept nogil:
             steps, span = Span(k, min(chunk, depth - k)), Span(j, vectors * LANES)
             begin_strip(&strip, p, steps, span)
             if p.right.rows * p.right.stride > CACHED_ELEMENTS:
-                aim_at_next_strip(&strip, p, steps, span)
+                look_ahead(&strip, p, steps, span)
             elif p.ahead and not k:
-                aim_at(&strip, p.ahead, span, columns)
-            if strip.ahead.rows:
-                fetches = tiles * ceil_div(steps.count, PREFETCH_RUN)
-                strip.rows_per_fetch = min(ceil_div(strip.ahead.rows, fetches), <intp>MOST_FETCHED)
+                share_ahead(&strip, p.ahead[0], span, columns)
+            for i in range(strip.fetch_count):
+                spread_over(&strip.fetches[i], tiles * ceil_div(steps.count, PREFETCH_RUN))
             if taller:
                 any_tiles(&strip, taller, height + 1, vectors)
             any_tiles(&strip, tiles - taller, height, vectors)
@@ -78,30 +73,29 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
         s.start, s.start_stride = s.out, s.out_stride
     else:
         s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
-    s.ahead.rows, s.left_ahead = 0, NULL
+    s.fetch_count = 0
 
 
-cdef inline void aim_at(Strip* s, const Matrix* ahead, Span columns, intp width) noexcept nogil:
-    """Give a strip its share of the rows."""
-    cdef intp top = ahead.rows * columns.start // width
-    s.ahead = some_rows(
-        ahead[0], Span(top, ahead.rows * (columns.start + columns.count) // width - top))
+cdef inline void share_ahead(Strip* s, Fetch whole, Span columns, intp width) noexcept nogil:
+    cdef intp first = whole.start, count = whole.stop - whole.start
+    whole.start = first + count * columns.start // width
+    whole.stop = first + count * (columns.start + columns.count) // width
+    s.fetches[0], s.fetch_count = whole, 1
 
 
-cdef inline void aim_at_next_strip(
-    Strip* s, const Product* p, Span steps, Span columns
-) noexcept nogil:
-    s.ahead = Matrix(NULL, steps.count, columns.count, p.right.stride)
+cdef inline void look_ahead(Strip* s, const Product* p, Span steps, Span columns) noexcept nogil:
+    """Fetch the next strip of `right`, and a part of the next steps of a transposed `left`."""
     # After the last steps comes, most likely, a product with the neighbouring tile.
     cdef intp later = steps.start + steps.count
     cdef bint more_steps = later < p.right.rows
-    if columns.start + columns.count < p.out.columns:
-        s.ahead.data = <real*>s.right + columns.count
-    else:
-        s.ahead.data = row(p.right, later) if more_steps else p.right.data + p.out.columns
+    ahead = Matrix(<real*>s.right + columns.count, steps.count, columns.count, p.right.stride)
+    if columns.start + columns.count >= p.out.columns:
+        ahead.data = row(p.right, later) if more_steps else p.right.data + p.out.columns
+    s.fetches[0], s.fetch_count = fetch_of(ahead), 1
     if p.left_transposed and columns.start < p.out.rows:
-        s.left_ahead = row(p.left, later) if more_steps else p.left.data + p.out.rows
-        s.left_ahead += columns.start
+        ahead.data = row(p.left, later) if more_steps else p.left.data + p.out.rows
+        ahead.data, ahead.stride = ahead.data + columns.start, p.left.stride
+        s.fetches[1], s.fetch_count = fetch_of(ahead), 2
 
 
 cdef inline bint fits(int rows, int vectors) noexcept nogil:
@@ -185,8 +179,10 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
 
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
-        if rows >= 4 and s.ahead.rows > 0:
-            fetch_ahead(s)
+        if rows >= 4 and s.fetch_count:
+            fetch_some(&s.fetches[0])
+            if s.fetch_count > 1:
+                fetch_some(&s.fetches[1])
         for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
             for i in range(rows):
                 for j in range(vectors):
@@ -200,15 +196,3 @@ cdef inline inlined tile(Strip* s, int rows, int vectors, intp down, intp across
             store(out + j * LANES, sums[i][j])
         out += s.out_stride
     s.out = out
-
-
-cdef inline inlined fetch_ahead(Strip* s) noexcept nogil:
-    for i in range(s.rows_per_fetch):
-        for j from 0 <= j < s.ahead.columns by CACHE_LINE // sizeof(real):
-            prefetch(s.ahead.data + i * s.ahead.stride + j)
-    s.ahead.data += s.rows_per_fetch * s.ahead.stride
-    s.ahead.rows -= s.rows_per_fetch
-    if s.left_ahead:
-        for _ in range(s.rows_per_fetch):
-            prefetch(s.left_ahead)
-            s.left_ahead += s.left_stride

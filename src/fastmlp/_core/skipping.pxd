@@ -6,14 +6,15 @@
 
 from libc.stdint cimport uint64_t
 
+from fastmlp._core.fetch cimport Fetch, fetch_some, spread_over
 from fastmlp._core.matrix cimport (
-    CACHE_LINE, PADDED, Matrix, Product, Span, ceil_div, depth_of, intp, padded, right_part, row,
+    PADDED, Matrix, Product, Span, ceil_div, depth_of, fetch_of, intp, padded, right_part, row,
     share, some_columns, some_rows,
 )
 from fastmlp._core.packing cimport PACKED_ROWS, pack, transpose
 from fastmlp._core.simd cimport (
     LANES, ZEROS, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
-    outlined, prefetch, real, splat, store, vec,
+    outlined, real, splat, store, vec,
 )
 
 cdef enum:
@@ -33,7 +34,7 @@ cdef struct Panel:
     const real* start
     intp start_stride
     Matrix out
-    Matrix ahead  # what the next panel will read
+    Fetch ahead  # what the next panel will read
 
 
 cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcept nogil:
@@ -77,9 +78,9 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
             columns = share(p.out.columns, LANES, strips, (strip + 1) % strips)
             if strip + 1 == strips and chunk + 1 < chunks:
                 steps = share(depth, 1, chunks, chunk + 1)
-            panel.ahead = right_part(p, steps, columns)
-            if p.out.rows < PACKED_ROWS or (strip + 1 == strips and chunk + 1 == chunks):
-                panel.ahead.rows = 0
+            panel.ahead = fetch_of(right_part(p, steps, columns))
+            if p.out.rows >= PACKED_ROWS and (strip + 1 < strips or chunk + 1 < chunks):
+                spread_over(&panel.ahead, p.out.rows)
             any_panel(&panel)
 
 
@@ -112,14 +113,10 @@ cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
 
 cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
     cdef vec sums[WIDEST]
-    cdef intp fetched = 0, fetches = ceil_div(p.ahead.rows, p.out.rows)
     for i in range(p.out.rows):
         for j in range(vectors):
             sums[j] = load(p.start + i * p.start_stride + j * LANES)
-        for _ in range(min(fetches, p.ahead.rows - fetched)):
-            for offset from 0 <= offset < p.ahead.columns by CACHE_LINE // sizeof(real):
-                prefetch(row(p.ahead, fetched) + offset)
-            fetched += 1
+        fetch_some(&p.ahead)
         left, flags = row(p.left, i), p.flags[i]
         while flags:
             k = lowest_bit(flags)

@@ -7,7 +7,8 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from fastmlp._core.matrix cimport CACHE_LINE, Matrix, as_one_row, check, intp, padded, row
+from fastmlp._core.fetch cimport CACHE_LINE, Fetch
+from fastmlp._core.matrix cimport Matrix, as_one_row, check, intp, padded, row
 from fastmlp._core.simd cimport LANES, any_set, as_bits, load, prefetch, real, splat, store
 
 cdef enum:
@@ -101,6 +102,18 @@ cdef inline Matrix as_matrix(const Source* source) noexcept nogil:
 
 cdef inline intp row_at(const intp* order, intp position) noexcept nogil:
     return order[position] if order else position
+
+
+cdef inline Fetch fetch_rows(
+    const Source* source, const intp* order, intp position, intp count
+) noexcept nogil:
+    cdef intp length = source.columns * source.item_size
+    if order:  # a row may reach into one line more
+        length += CACHE_LINE - source.item_size
+    cdef intp stop = position
+    if source.column_stride == source.item_size:
+        stop = max(position, min(position + count, source.rows))
+    return Fetch(source.data, source.row_stride, length, order, position, stop, 0)
 
 
 cdef inline void gather(

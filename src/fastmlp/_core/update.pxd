@@ -4,7 +4,8 @@
 
 from libc.math cimport NAN, pow, sqrt
 
-from fastmlp._core.matrix cimport CACHE_LINE, Matrix, as_one_row, intp, padded, row
+from fastmlp._core.fetch cimport CACHE_LINE
+from fastmlp._core.matrix cimport Matrix, as_one_row, intp, padded, row
 from fastmlp._core.simd cimport (
     LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, prefetch, real, root, splat,
     store, total, vec, where,
