@@ -126,17 +126,18 @@ class Harness:
 
     def compare_all(self, targets: Iterable[tuple[Case, float]]) -> list[Row]:
         """Race each wanted case, and hold its ratio to its target."""
+        wanted = [(case, target) for case, target in targets if self.wants(case.name)]
+        results = self.race_together([case for case, _ in wanted])
         return [
-            {"Case": case.name, **self.race(case).against_fastest_peer(target)}
-            for case, target in targets
-            if self.wants(case.name)
+            {"Case": case.name, **result.against_fastest_peer(target)}
+            for (case, target), result in zip(wanted, results, strict=True)
         ]
 
     def race(self, case: Case) -> Result:
         return self.race_together([case])[0]
 
     def race_together(self, cases: Sequence[Case]) -> list[Result]:
-        """Interleave several cases, so that their times can be compared with each other."""
+        """Interleave several cases, so that a slow spell of the machine falls on none alone."""
         for case in cases:
             self.prepare(case)
         entries = [(case.name, contender) for case in cases for contender in case.contenders]

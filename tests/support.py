@@ -5,8 +5,10 @@ import sys
 import textwrap
 
 import numpy as np
+from scipy import sparse
 
 import fastmlp as fm
+from fastmlp import reference
 
 ACTIVATIONS = [
     "identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu",
@@ -60,6 +62,13 @@ def assert_close(actual, expected, dtype):
     assert np.shape(actual) == np.shape(expected)
     tolerance = 3e-5 if np.dtype(dtype) == np.float32 else 1e-12
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def assert_matches_reference(net, X, y, threads=None):
+    plain, dense = for_reference(net), X.toarray() if sparse.issparse(X) else X
+    assert_close(net.predict(X, threads=threads), reference.predict(*plain, dense), net.dtype)
+    expected = reference.loss_and_gradients(*plain, dense, y, default_loss(net))
+    assert_close(net.loss_and_gradients(X, y, threads=threads), expected, net.dtype)
 
 
 def finite_differences(function, point, step=1e-6):

@@ -11,7 +11,7 @@ from fastmlp import reference
 from support import (
     ACTIVATIONS,
     assert_close,
-    default_loss,
+    assert_matches_reference,
     examples,
     finite_differences,
     flat,
@@ -42,13 +42,6 @@ def loss_case(name, dtype, rng, rows):
     X, y = examples(net, rows)
     y = rng.dirichlet(np.ones(3), rows) if name.startswith("soft") else y
     return net, X, y[:, 0] if name == "quantile" else y, loss, options
-
-
-def assert_matches_reference(net, X, y, threads=None):
-    plain, dense = for_reference(net), X.toarray() if sparse.issparse(X) else X
-    assert_close(net.predict(X, threads=threads), reference.predict(*plain, dense), net.dtype)
-    expected = reference.loss_and_gradients(*plain, dense, y, default_loss(net))
-    assert_close(net.loss_and_gradients(X, y, threads=threads), expected, net.dtype)
 
 
 def test_known_answer(dtype, isa):
@@ -150,7 +143,9 @@ def test_jacobian_of_one_row_against_finite_differences(rng):
 
 
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, "softmax"])
-@pytest.mark.parametrize("shape", [(1, 3, 2), (3, 40, 32), (37, 70, 130), (300, 9, 16)])
+@pytest.mark.parametrize(
+    "shape", [(1, 3, 2), (3, 40, 32), (2, 200, 203), (37, 70, 130), (300, 9, 16)]
+)
 def test_one_layer_kernels(activation, shape, dtype, build, rng):
     n, p, q = shape
     X, W, b, G = (rng.normal(size=s).astype(dtype) for s in [(n, p), (p, q), q, (n, q)])

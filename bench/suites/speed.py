@@ -1,10 +1,12 @@
 """Training and prediction on the five workloads, against every peer."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from bench import cases, chart
-from bench.harness import OURS, Case, Harness
+from bench.harness import OURS, Case, Harness, Result
 from bench.peak import measure_peak
 from bench.problems import WORKLOADS
 from bench.report import Row, Share, Table, at_least, geometric_mean
@@ -24,19 +26,43 @@ PREDICTION_TARGETS = {  # by the number of rows
 MEAN_TARGET = 2
 FAMILIAR_PEERS = ["reference", "scikit-learn", "PyTorch"]
 
+Entry = tuple[Case, float, int, int]  # with its target, and the operations and steps of a call
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--chart", type=Path, help="also draw the ratios in this image file")
 
 
-def _measure(harness: Harness, case: Case, target: float, flops: int, steps: int = 1) -> Row:
-    result = harness.race(case)
+def _row(case: Case, result: Result, target: float, flops: int, steps: int) -> Row:
     return {
         "Case": case.name,
         **result.against_fastest_peer(target, steps),
         **{f"vs {peer}": result.speedup(peer) for peer in FAMILIAR_PEERS},
         "GFLOP/s": round(flops / result[OURS] / 1e9, 1),
     }
+
+
+def _training() -> Iterator[Entry]:
+    for name, workload in WORKLOADS.items():
+        problem = workload.with_short_epoch()
+        case = cases.training(f"train {name}", problem)
+        yield case, TRAINING_TARGETS[name], problem.training_flops * problem.rows, problem.steps
+
+
+def _prediction() -> Iterator[Entry]:
+    for name, workload in WORKLOADS.items():
+        for rows, target in PREDICTION_TARGETS[name].items():
+            case = cases.prediction(f"predict {name} × {rows:,}", workload.with_rows(rows))
+            yield case, target, workload.prediction_flops * rows, 1
+
+
+def _measure(harness: Harness, entries: Iterable[Entry]) -> list[Row]:
+    wanted = [entry for entry in entries if harness.wants(entry[0].name)]
+    results = harness.race_together([case for case, *_ in wanted])
+    return [
+        _row(case, result, target, flops, steps)
+        for (case, target, flops, steps), result in zip(wanted, results, strict=True)
+    ]
 
 
 def _table(title: str, rows: list[Row], peak: float) -> Table:
@@ -50,20 +76,13 @@ def _table(title: str, rows: list[Row], peak: float) -> Table:
 
 
 def run(harness: Harness, options: Namespace) -> list[Table]:
-    training, prediction, peaks = [], [], []
-    for name, workload in WORKLOADS.items():
-        problem = workload.with_short_epoch()
-        case = cases.training(f"train {name}", problem)
-        if harness.wants(case.name):
-            flops = problem.training_flops * problem.rows
-            training.append(_measure(harness, case, TRAINING_TARGETS[name], flops, problem.steps))
-        for rows, target in PREDICTION_TARGETS[name].items():
-            case = cases.prediction(f"predict {name} × {rows:,}", workload.with_rows(rows))
-            if harness.wants(case.name):
-                prediction.append(_measure(harness, case, target, workload.prediction_flops * rows))
-        # Like the times, the peak is the best of samples spread over the run.
-        peaks.append(measure_peak("float32", _engine.config()["threads"]))
-
+    # Like the times, the peak is the best of samples spread over the run.
+    peak = partial(measure_peak, "float32", _engine.config()["threads"])
+    peaks = [peak()]
+    training = _measure(harness, _training())
+    peaks.append(peak())
+    prediction = _measure(harness, _prediction())
+    peaks.append(peak())
     tables = [
         _table("Training, per step", training, max(peaks)),
         _table("Prediction, per call", prediction, max(peaks)),

@@ -48,8 +48,14 @@ def random_problems(seed: int, count: int) -> Iterator[Problem]:
         )
 
 
-def _measure(harness: Harness, case: Case, problem: Problem) -> Row:
-    return {"Case": case.name, **harness.race(case).against_fastest_peer(1, problem.steps)}
+def _measure(harness: Harness, entries: list[tuple[Case, int]]) -> list[Row]:
+    """Race the wanted cases, each given with its number of steps."""
+    wanted = [(case, steps) for case, steps in entries if harness.wants(case.name)]
+    results = harness.race_together([case for case, _ in wanted])
+    return [
+        {"Case": case.name, **result.against_fastest_peer(1, steps)}
+        for (case, steps), result in zip(wanted, results, strict=True)
+    ]
 
 
 def _table(title: str, rows: list[Row]) -> Table:
@@ -65,11 +71,10 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
     for i, problem in enumerate(random_problems(options.seed, options.networks)):
         name = f"{i:02}: {problem}, batch {problem.batch_size}"
         epoch = problem.with_short_epoch(flops=1e9, fewest_steps=2, most_steps=64)
-        case = cases.training(f"train {name}", epoch, TRAINING_PEERS)
-        if harness.wants(case.name):
-            training.append(_measure(harness, case, epoch))
+        training.append((cases.training(f"train {name}", epoch, TRAINING_PEERS), epoch.steps))
         batch = problem.with_rows(problem.batch_size)
-        case = cases.prediction(f"predict {name}", batch, PREDICTION_PEERS)
-        if harness.wants(case.name):
-            prediction.append(_measure(harness, case, batch))
-    return [_table("Training, per step", training), _table("Prediction, per batch", prediction)]
+        prediction.append((cases.prediction(f"predict {name}", batch, PREDICTION_PEERS), 1))
+    return [
+        _table("Training, per step", _measure(harness, training)),
+        _table("Prediction, per batch", _measure(harness, prediction)),
+    ]

@@ -52,7 +52,7 @@ class State:
         )
         self.reading, self.writing = self.engine.claims.reading, self.engine.claims.writing
         self.groups = group_views(self.engine, self.engine.parameters)
-        self.size = self.engine.n_parameters
+        self.size: int = self.engine.n_parameters
         self.seed = self.engine.random_state = seed
         self.family: str | None = None
         self.moments: Array = self.engine.new_block(0)

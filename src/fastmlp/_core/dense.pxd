@@ -15,8 +15,8 @@ from fastmlp._core.dots cimport multiply_by_dots
 from fastmlp._core.fetch cimport Fetch
 from fastmlp._core.gemm cimport blas_band, multiply, prefers_dots
 from fastmlp._core.matrix cimport (
-    PADDED, TRANSPOSED, Matrix, Product, Span, clear_padding, fill_rows, intp, right_part, row,
-    some_columns,
+    PADDED, TRANSPOSED, Form, Matrix, Product, Span, clear_padding, fill_rows, intp, new_product,
+    over_rows, right_part, row, some_columns,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, TILE_STRIDE, Block, Pass, reads_sparse, slopes_of, values_of,
@@ -35,20 +35,36 @@ cdef inline intp band_of(const Pass* common, intp stage) noexcept nogil:
     return blas_band(common.net.blas_is_fast, common.batch_rows, weights.rows * weights.columns)
 
 
-cdef inline void through_weights(
-    const Pass* common, intp index, bint backwards, Matrix given, Span columns, Matrix out,
-    const real* bias, const Fetch* ahead,
+cdef inline void push_forward(
+    const Pass* common, intp index, Matrix inputs, Span columns, Matrix out, const real* bias,
+    const Fetch* ahead,
 ) noexcept nogil:
-    """out = some columns of given · W, or backwards of given · Wᵀ; plus `bias`, unless NULL."""
+    """out = some columns of inputs · W, plus `bias` unless that is NULL."""
     stage = &common.net.stages[index]
-    cdef Product product = Product(out, given, False, stage.weights, stage.form, bias, False, ahead)
-    if backwards:
-        product.right_form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
-    product.right = right_part(&product, Span(0, given.columns), columns)
-    if product.right_form == TRANSPOSED and prefers_dots(stage.form, common.batch_rows):
-        multiply_by_dots(&product)
+    product = new_product(out, inputs, stage.weights, stage.form)
+    product.bias, product.ahead = bias, ahead
+    multiply_by_weights(common, index, &product, columns)
+
+
+cdef inline void pull_back(
+    const Pass* common, intp index, Matrix deltas, Span columns, Matrix out
+) noexcept nogil:
+    """out = some columns of deltas · Wᵀ."""
+    stage = &common.net.stages[index]
+    cdef Form form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
+    product = new_product(out, deltas, stage.weights, form)
+    multiply_by_weights(common, index, &product, columns)
+
+
+cdef inline void multiply_by_weights(
+    const Pass* common, intp index, Product* p, Span columns
+) noexcept nogil:
+    p.right = right_part(p, Span(0, p.left.columns), columns)
+    stage = &common.net.stages[index]
+    if p.right_form == TRANSPOSED and prefers_dots(stage.form, common.batch_rows):
+        multiply_by_dots(p)
     else:
-        multiply(&product, band_of(common, index))
+        multiply(p, band_of(common, index))
 
 
 cdef inline const Fetch* next_inputs(const Block* block, Fetch* fetch) noexcept nogil:
@@ -74,7 +90,7 @@ cdef inline void dense_forward(const Block* block, Span columns) noexcept nogil:
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
     else:
         ahead = next_inputs(block, &fetch) if is_first else NULL
-        through_weights(common, index, False, values_of(block, index), columns, out, bias, ahead)
+        push_forward(common, index, values_of(block, index), columns, out, bias, ahead)
         # An input that is not finite spoils its whole row, so one column tells before any
         # activation can hide it.
         if is_first and not common.scanned and not all_finite(some_columns(out, Span(0, 1))):
@@ -97,10 +113,10 @@ cdef inline void dense_backward(const Block* block, Span columns) noexcept nogil
     deltas = slopes_of(block, block.stage + 1)
     earlier = some_columns(slopes_of(block, block.stage), columns)
     if block.stage == 0:  # the inputs have no activation
-        through_weights(block.common, 0, True, deltas, columns, earlier, NULL, NULL)
+        pull_back(block.common, 0, deltas, columns, earlier)
         return
     tile = Matrix(<real*>buffer, earlier.rows, earlier.columns, TILE_STRIDE)
-    through_weights(block.common, block.stage, True, deltas, columns, tile, NULL, NULL)
+    pull_back(block.common, block.stage, deltas, columns, tile)
     for i in range(tile.rows):
         scale_row(row(earlier, i), row(tile, i), tile.columns)
 
@@ -123,8 +139,7 @@ cdef inline void weight_gradient(
     left, right = values_of(block, stage), slopes_of(block, stage + 1)
     if common.net.stages[stage].form == TRANSPOSED:
         left, right = right, left
-    cdef Product product = Product(
-        out, some_columns(left, rows), True, some_columns(right, columns), PADDED, NULL, accumulate, NULL)
+    product = over_rows(out, some_columns(left, rows), some_columns(right, columns), accumulate)
     multiply(&product, BLAS_ROWS if band_of(common, stage) else 0)
 
 
@@ -134,5 +149,5 @@ cdef inline void bias_gradient(
     cdef real one = 1
     deltas = some_columns(slopes_of(block, stage + 1), columns)
     ones = Matrix(&one, deltas.rows, 1, 0)
-    cdef Product product = Product(out, ones, True, deltas, PADDED, NULL, accumulate, NULL)
+    product = over_rows(out, ones, deltas, accumulate)
     multiply(&product, 0)

@@ -1,4 +1,5 @@
 # Matrix products: tiles through BLAS, or loops of our own where BLAS measures slower.
+# This file is the one place that chooses among them.
 #
 # No way lets the thread count change a sum. The register tile and the loop that skips zeros add
 # each element's terms in order, however the product is cut up, so the data may choose between
@@ -8,7 +9,7 @@ from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_DEPTH, multiply_by_blas
 from fastmlp._core.fetch cimport Fetch
 from fastmlp._core.matrix cimport (
     PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, check, depth_of, fetch_of, intp,
-    right_part, some_columns,
+    new_product, right_part, some_columns,
 )
 from fastmlp._core.packing cimport PACKED_ROWS, pack
 from fastmlp._core.register_tile cimport multiply_by_loop
@@ -19,8 +20,8 @@ from fastmlp._core.skipping cimport multiply_skipping, multiply_skipping_right, 
 cdef inline intp blas_band(bint blas_is_fast, intp rows, intp weights) noexcept nogil:
     """Rows per BLAS call when a batch meets a matrix of so many weights; 0 means the loops.
 
-    This is the one place that chooses. `blas_is_fast` is false for kernels that repack their
-    operands on every call, and a call's overhead is too much for a few rows or a small matrix.
+    `blas_is_fast` is false for kernels that repack their operands on every call, and a call's
+    overhead is too much for a few rows or a small matrix.
     """
     if not blas_is_fast or rows < 16 or weights < 4096:
         return 0
@@ -28,8 +29,7 @@ cdef inline intp blas_band(bint blas_is_fast, intp rows, intp weights) noexcept 
 
 
 cdef inline bint prefers_dots(Form form, intp rows) noexcept nogil:
-    """Whether weights in this form have so few outputs, or a batch so few rows, that transposing
-    the weights would not pay."""
+    """Whether weights in this form have too few outputs, or a batch too few rows, to transpose."""
     return form == TRANSPOSED or (form == PADDED and rows <= 3)
 
 
@@ -37,9 +37,9 @@ cdef inline void multiply(Product* p, intp band) noexcept nogil:
     check(p.out.columns == (p.right.rows if p.right_form == TRANSPOSED else p.right.columns))
     check(depth_of(p) == (p.left.rows if p.left_transposed else p.left.columns))
     check(p.out.rows == (p.left.columns if p.left_transposed else p.left.rows))
-    if p.right_form == UNPADDED and p.out.columns % LANES == 0:
-        if not band and p.out.rows < PACKED_ROWS:
-            p.right_form = PADDED
+    cdef bint whole_vectors = p.out.columns % LANES == 0
+    if p.right_form == UNPADDED and whole_vectors and p.out.rows < PACKED_ROWS and not band:
+        p.right_form = PADDED
     if not band and skipping_pays(p.left, depth_of(p), p.out.columns):
         multiply_skipping(p)
     elif not band and p.left_transposed and skipping_pays(p.right, p.right.rows, p.out.rows):
@@ -68,12 +68,12 @@ cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogi
         for k from 0 <= k < depth by BLAS_DEPTH:
             steps = Span(k, min(<intp>BLAS_DEPTH, depth - k))
             tile = pack(right_part(p, steps, columns), p.right_form, <real*>room)
-            part = Product(
-                some_columns(p.out, columns), some_columns(p.left, steps), False, tile, PADDED,
-                NULL, k > 0, &ahead)
+            ahead = fetch_of(next_tile(p, steps, columns))
+            part = new_product(
+                some_columns(p.out, columns), some_columns(p.left, steps), tile, PADDED)
+            part.accumulate, part.ahead = k > 0, &ahead
             if p.bias and not k:
                 part.bias = p.bias + j
-            ahead = fetch_of(next_tile(p, steps, columns))
             multiply_in_full(&part, band)
 
 

@@ -2,14 +2,14 @@
 # forwards from the inputs or backwards from the outputs, whichever are fewer.
 
 from fastmlp._core.activation cimport SOFTMAX, through_softmax
-from fastmlp._core.dense cimport scale_row, through_weights
+from fastmlp._core.dense cimport pull_back, push_forward, scale_row
 from fastmlp._core.matrix cimport (
     Arena, Matrix, Span, ceil_div, copy_out, fill_rows, intp, row, take,
 )
 from fastmlp._core.network cimport (
     BLOCK_ROWS, Block, Pass, Workspace, new_block, slopes_of, take_workspace, values_of,
 )
-from fastmlp._core.propagate cimport block_count, block_span, forward, read_inputs
+from fastmlp._core.propagate cimport block_span, forward, read_inputs
 from fastmlp._core.simd cimport real
 from fastmlp._core.workers cimport Team, interrupted, run
 
@@ -50,7 +50,9 @@ cdef inline size_t plan_jacobian(Jacobian* job) noexcept nogil:
 
 cdef inline void differentiate(void* argument) noexcept nogil:
     job = <Jacobian*>argument
-    job.blocks = block_count(&job.common, job.common.batch_rows, job.team.size)
+    # Whatever the thread count: a block's rows would otherwise meet BLAS in other bands.
+    cdef intp vectors = job.common.batch_rows
+    job.blocks = ceil_div(vectors, BLOCK_ROWS if vectors > 16 * BLOCK_ROWS else BLOCK_ROWS // 2)
     run(&job.team, differentiate_block, job, job.blocks)
 
 
@@ -75,8 +77,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
     if job.forwards:
         for stage in range(net.depth):
             moved = vectors_at(&block, &space, stage + 1, vectors.count)
-            through_weights(
-                common, stage, False, carried, Span(0, moved.columns), moved, NULL, NULL)
+            push_forward(common, stage, carried, Span(0, moved.columns), moved, NULL, NULL)
             through_activation(&block, stage + 1, moved, skipped, job.directions)
             carried = moved
         write_columns(job, carried, vectors.start)
@@ -84,7 +85,7 @@ cdef inline void differentiate_block(void* argument, intp index, int worker) noe
         for stage in range(net.depth - 1, -1, -1):
             through_activation(&block, stage + 1, carried, skipped, job.directions)
             moved = vectors_at(&block, &space, stage, vectors.count)
-            through_weights(common, stage, True, carried, Span(0, moved.columns), moved, NULL, NULL)
+            pull_back(common, stage, carried, Span(0, moved.columns), moved)
             carried = moved
         copy_out(carried, job.out + vectors.start * carried.columns)
 

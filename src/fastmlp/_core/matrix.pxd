@@ -104,6 +104,15 @@ cdef inline Fetch fetch_of(Matrix matrix) noexcept nogil:
         <char*>matrix.data, matrix.stride * size, matrix.columns * size, NULL, 0, matrix.rows, 0)
 
 
+cdef inline Product new_product(Matrix out, Matrix left, Matrix right, Form form) noexcept nogil:
+    return Product(out, left, False, right, form, NULL, False, NULL)
+
+
+cdef inline Product over_rows(Matrix out, Matrix left, Matrix right, bint add) noexcept nogil:
+    """leftᵀ · right: a sum over the rows of both."""
+    return Product(out, left, True, right, PADDED, NULL, add, NULL)
+
+
 cdef inline intp depth_of(const Product* p) noexcept nogil:
     return p.right.columns if p.right_form == TRANSPOSED else p.right.rows
 

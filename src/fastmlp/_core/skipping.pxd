@@ -8,8 +8,8 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.fetch cimport Fetch, fetch_some, spread_over
 from fastmlp._core.matrix cimport (
-    PADDED, Matrix, Product, Span, ceil_div, depth_of, fetch_of, intp, padded, right_part, row,
-    share, some_columns, some_rows,
+    PADDED, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of, intp, over_rows, padded,
+    right_part, row, share, some_columns, some_rows,
 )
 from fastmlp._core.packing cimport PACKED_ROWS, pack, transpose
 from fastmlp._core.simd cimport (
@@ -19,7 +19,7 @@ from fastmlp._core.simd cimport (
 
 cdef enum:
     STEPS = 64
-    MOST_ROWS = 128
+    MOST_ROWS = 128  # of a block or a tile
     # A panel's width in vectors. Fewer sums would wait for each other, and more would spill.
     NARROWEST = 6
     WIDEST = 11
@@ -55,9 +55,10 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
     cdef aligned_real rights[STEPS * (WIDEST + 1) * LANES]
     cdef uint64_t flags[MOST_ROWS]
     cdef intp depth = depth_of(p), chunks = ceil_div(depth, STEPS)
-    cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8
+    cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8  # the nearest to 8 vectors each
     cdef Span steps = share(depth, 1, chunks, 0), columns = share(p.out.columns, LANES, strips, 0)
     cdef Panel panel
+    check(p.out.rows <= MOST_ROWS)
     panel.flags = flags
     for chunk in range(chunks):
         if p.left_transposed:
@@ -75,6 +76,7 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
             if p.right_form != PADDED or p.out.rows >= PACKED_ROWS:
                 panel.right = pack(panel.right, p.right_form, <real*>rights)
 
+            # Move on already, so that this panel's rows can fetch the next.
             columns = share(p.out.columns, LANES, strips, (strip + 1) % strips)
             if strip + 1 == strips and chunk + 1 < chunks:
                 steps = share(depth, 1, chunks, chunk + 1)
@@ -139,7 +141,6 @@ cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
         sums = Matrix(<real*>room, out.columns, out.rows, padded(out.rows) + LANES)
         if p.accumulate:
             transpose(out, sums)
-        turned = Product(
-            sums, some_columns(p.right, columns), True, p.left, PADDED, NULL, p.accumulate, NULL)
+        turned = over_rows(sums, some_columns(p.right, columns), p.left, p.accumulate)
         multiply_skipping(&turned)
         transpose(sums, out)
