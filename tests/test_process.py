@@ -289,3 +289,19 @@ def test_optional_libraries_load_on_first_use_and_name_their_extra(tmp_path):
     """
     extras = [f"'fastmlp[{extra}]'" for extra in ("plot", "torch", "onnx", "sklearn")]
     assert run_python(code, tmp_path / "model").split() == extras
+
+
+def test_a_thread_needs_no_more_than_the_stated_stack():
+    code = """
+        import threading
+        import numpy as np
+        import fastmlp as fm
+
+        net = fm.MLP([200, 200, 200, 1], dtype="float64", seed=0)
+        X = np.random.default_rng(0).normal(size=(300, 200))
+        threading.stack_size(512 << 10)
+        thread = threading.Thread(target=lambda: print(np.isfinite(net.step(X, X[:, 0]))))
+        thread.start()
+        thread.join()
+    """
+    assert run_python(code).split() == ["True"]

@@ -1,4 +1,4 @@
-"""The products that skip zeros, and the layers whose weights lie transposed."""
+"""The products that skip zeros, and the layers whose single output's weights lie as a row."""
 
 import pickle
 
@@ -98,7 +98,7 @@ def test_a_bad_value_among_zeros_is_not_skipped(value, column, dtype, loops):
         fm.MLP([150, 128, 1], dtype=dtype)(X)
 
 
-@pytest.mark.parametrize("outputs", [1, 2, 4, 8])
+@pytest.mark.parametrize("outputs", [1, 2])
 @pytest.mark.parametrize("activation", ["sigmoid", "softplus"])  # neither keeps the padding zero
 def test_training_layers_of_few_outputs(outputs, activation, dtype, build):
     net = network([5, 35, outputs, 131, outputs], activation, dtype=dtype)
@@ -115,12 +115,20 @@ def test_training_layers_of_few_outputs(outputs, activation, dtype, build):
     assert_matches_reference(net, X, y)
 
 
-def test_transposed_weights_look_like_any_others(isa, rng):
-    net, W = network([3, 40, 2], dtype="float32"), rng.normal(size=(40, 2)).astype("float32")
+def test_the_weights_of_a_single_output_look_like_any_others(isa, rng):
+    net, W = network([3, 40, 1], dtype="float32"), rng.normal(size=(40, 1)).astype("float32")
     net.weights[1][...] = W
     X = examples(net, 5)[0]
     hidden, output = net.trace(X)
     assert_close(net(X), hidden.Z @ W + net.biases[1], "float32")
     np.testing.assert_array_equal(output.Z, net(X))
-    np.testing.assert_array_equal(net.get_parameters()[-82:-2], W.ravel())
+    np.testing.assert_array_equal(net.get_parameters()[-41:-1], W.ravel())
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(net)).weights[1], W)
+
+
+def test_skipping_gives_a_zero_the_same_sign(dtype, loops):
+    net = network([100, 100], dtype=dtype)
+    net.biases[0][:] = -0.0
+    X = examples(net, 50)[0]
+    X[0] = 0
+    assert net(X)[0].tobytes() == net(X[[0] * 50])[0].tobytes()

@@ -146,22 +146,20 @@ class State:
 
 def group_views(engine: "Engine", block: Array) -> list[Array]:
     """The groups within a block that is laid out like the parameters, without their padding."""
-    views = []
-    for start, shape, stride, flipped in engine.layout:
-        if len(shape) == 1:
-            views.append(block[start : start + shape[0]])
-        else:
-            matrix = block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
-            views.append(matrix.T if flipped else matrix)
-    return views
+    return [
+        block[start : start + shape[0] * stride].reshape(-1, stride)[:, : shape[1]]
+        if len(shape) == 2
+        else block[start : start + shape[0]]
+        for start, shape, stride in engine.layout
+    ]
 
 
 def flat_views(engine: "Engine", flat: Array) -> list[Array]:
     """The groups within a vector of all the parameters, or of their gradients."""
     views, start = [], 0
-    for _, shape, _, flipped in engine.layout:
+    for _, shape, _ in engine.layout:
         stop = start + math.prod(shape)
-        views.append(flat[start:stop].reshape(shape[::-1] if flipped else shape))
+        views.append(flat[start:stop].reshape(shape))
         start = stop
     return views
 

@@ -243,13 +243,13 @@ def parameters(name: str, given: Any, shape: tuple[int, ...], dtype: DType) -> A
     return finite(name, shaped(name, given, shape), dtype, 1)
 
 
-def retry_prediction(engine: "Engine", X: Any, out: Any, threads: Any) -> Array:
+def retry_prediction(engine: "Engine", X: Any, out: Any, threads: Any, raw: bool = False) -> Array:
     """Convert the arguments of a prediction that the engine declined, or say what is wrong."""
     sizes, dtype = engine.sizes, engine.dtype
     X = inputs(X, sizes[0], dtype)
     if out is not None:
         _check_out(out, (*X.shape[:-1], sizes[-1]), dtype, X)
-    outputs = engine.predict(X, out, _settings.threads(threads))
+    outputs = engine.predict(X, out, _settings.threads(threads), None, raw)
     if outputs is None:
         refuse_nonfinite(X, dtype)
     return outputs

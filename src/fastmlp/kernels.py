@@ -1,7 +1,8 @@
 """One fused layer, for people with a loop of their own.
 
 X is (n, p) or (p,), W is (p, q) and b is (q,). Results have the dtype of W. X is checked as in
-`MLP.predict`; a NaN in W or b comes out as NaN, unless it meets only zeros of X.
+`MLP.predict`; a NaN in W or b comes out as NaN, though a term whose other factor is zero may be
+skipped.
 """
 
 from typing import TYPE_CHECKING, Any

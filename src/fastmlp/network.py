@@ -178,10 +178,10 @@ class MLP:
                 if layers and not np.isfinite(Z).all():
                     state.check_finite()
                     raise ValueError(f"the values of hidden layer {len(layers)} overflowed")
-                A = kernels.dense_forward(Z, W, b)
-                if len(layers) == len(self.activations):  # a lone layer may round differently
-                    X = _validation.inputs(X, self.sizes[0], self.dtype)
-                    state.engine.predict(X, A, None, None, True)
+                if len(layers) < len(self.activations):
+                    A = kernels.dense_forward(Z, W, b)
+                else:  # from the whole network, as the kernel may add the terms in another order
+                    A = _validation.retry_prediction(state.engine, X, None, None, raw=True)
                 Z = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
                 layers.append(LayerTrace(A, Z))
         return layers

@@ -14,15 +14,14 @@ from fastmlp._core.matrix cimport (
     Arena, Matrix, Span, ceil_div, copy_out, intp, row, share, some_rows, take, take_doubles,
 )
 from fastmlp._core.network cimport (
-    BLOCK_ROWS, Pass, Workspace, new_block, reads_sparse, same_place, slopes_of, take_workspace,
-    values_of,
+    BLOCK_ROWS, Pass, Workspace, new_block, reads_sparse, slopes_of, take_workspace, values_of,
 )
 from fastmlp._core.propagate cimport (
     backward, block_count, block_span, forward, read_inputs, shares_columns,
 )
 from fastmlp._core.simd cimport LANES, load, real, store
 from fastmlp._core.source cimport Source, gather, row_at
-from fastmlp._core.tiles cimport Tile, form_gradient, list_tiles, parameters_of
+from fastmlp._core.tiles cimport Tile, form_gradient, list_tiles, tile_in
 from fastmlp._core.workers cimport Team, interrupted, run
 
 cdef enum:
@@ -157,7 +156,7 @@ cdef inline void propagate_shard(void* argument, intp index, int worker) noexcep
         done = new_block(common, space.layers, Span(0, piece.count), position)
         for t in range(job.tile_count):
             tile = &job.tiles[t]
-            sums = same_place(net, parameters_of(tile), job.gradients + index * net.size)
+            sums = tile_in(tile, job.gradients + index * net.size)
             form_gradient(&done, tile, sums, number > 0)
     job.shard_losses[index] = loss
 
@@ -202,7 +201,7 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
         whole = new_block(&job.common, layers, Span(0, job.rows.count), job.rows.start)
         form_gradient(&whole, tile, out, False)
         return
-    first = same_place(net, parameters_of(tile), job.gradients)
+    first = tile_in(tile, job.gradients)
     for i in range(out.rows):
         for j from 0 <= j < out.columns by LANES:
             sums = load(row(first, i) + j)

@@ -60,8 +60,7 @@ cdef inline void multiply_by_weights(
     const Pass* common, intp index, Product* p, Span columns
 ) noexcept nogil:
     p.right = right_part(p, Span(0, p.left.columns), columns)
-    stage = &common.net.stages[index]
-    if p.right_form == TRANSPOSED and prefers_dots(stage.form, common.batch_rows):
+    if prefers_dots(p, common.net.stages[index].form, common.batch_rows):
         multiply_by_dots(p)
     else:
         multiply(p, band_of(common, index))

@@ -13,7 +13,7 @@ class Engine:
     dtype: np.dtype[Any]
     parameters: Array
     n_parameters: int
-    layout: list[tuple[int, tuple[int, ...], int, bool]]
+    layout: list[tuple[int, tuple[int, ...], int]]
     claims: Claims
     steps: int
     random_state: int

@@ -99,13 +99,16 @@ cdef class Engine:
 
     @property
     def layout(self):
-        """Each group's offset, shape and stride within a block, and whether it lies transposed."""
+        """Each group's offset, shape and stride within a block."""
         places = []
         for group in self.net.groups[:self.net.group_count]:
             values = group.values
-            shape = tuple([values.rows, values.columns][group.kind != WEIGHTS:])
-            flipped = group.kind == WEIGHTS and self.net.stages[group.stage].form == TRANSPOSED
-            places.append((values.data - self.net.parameters, shape, values.stride, flipped))
+            if group.kind != WEIGHTS:
+                places.append((group.offset, (values.columns,), values.stride))
+            elif self.net.stages[group.stage].form == TRANSPOSED:
+                places.append((group.offset, (values.columns, 1), 1))
+            else:
+                places.append((group.offset, (values.rows, values.columns), values.stride))
         return places
 
     def new_block(self, intp copies=1):

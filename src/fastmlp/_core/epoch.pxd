@@ -8,12 +8,12 @@ from fastmlp._core.batch cimport (
 )
 from fastmlp._core.embedding cimport from_differences, to_differences
 from fastmlp._core.matrix cimport Arena, Matrix, Span, intp, row, stride_for, take, take_doubles
-from fastmlp._core.network cimport WEIGHTS, same_place
+from fastmlp._core.network cimport WEIGHTS
 from fastmlp._core.noise cimport draw, shuffle_in
 from fastmlp._core.propagate cimport work_of
 from fastmlp._core.simd cimport LANES, real
 from fastmlp._core.source cimport row_at
-from fastmlp._core.tiles cimport Tile, flatten, largest_tile, parameters_of
+from fastmlp._core.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.update cimport Rule, Step, at_rate, plan_step, update
 from fastmlp._core.workers cimport interrupted, run
 
@@ -158,7 +158,7 @@ cdef inline void report_tile(void* argument, intp index, int worker) noexcept no
     job = <Epoch*>argument
     if not interrupted(&job.batch.team, worker):
         tile = &job.batch.tiles[index]
-        flatten(job.batch.common.net, tile, buffered_gradient(job, tile, worker), job.reported)
+        flatten(tile, buffered_gradient(job, tile, worker), job.reported)
 
 
 cdef inline void store_tile(void* argument, intp index, int worker) noexcept nogil:
@@ -166,7 +166,7 @@ cdef inline void store_tile(void* argument, intp index, int worker) noexcept nog
     if interrupted(&job.batch.team, worker):
         return
     tile = &job.batch.tiles[index]
-    gradient = same_place(job.batch.common.net, parameters_of(tile), job.gradient)
+    gradient = tile_in(tile, job.gradient)
     gradient_of(&job.batch, tile, gradient)
     job.tile_squares[index] = sum_of_squares(gradient)
 
@@ -189,10 +189,10 @@ cdef inline double sum_of_squares(Matrix matrix) noexcept nogil:
 cdef inline void update_tile(void* argument, intp index, int worker) noexcept nogil:
     job = <Epoch*>argument
     net, tile = job.batch.common.net, &job.batch.tiles[index]
-    values = parameters_of(tile)
+    values = tile_in(tile, net.parameters)
     cdef Matrix gradient
     if job.gradient:
-        gradient = same_place(net, values, job.gradient)
+        gradient = tile_in(tile, job.gradient)
     elif job.batch.rows.count > LONG_BATCH and interrupted(&job.batch.team, worker):
         return
     else:
@@ -205,7 +205,7 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     cdef Step step = at_rate(&job.rule, job.step, rate, decay)
     if tile.group.kind == WEIGHTS:
         step.pull += job.penalty
-    firsts = same_place(net, values, job.moments).data
+    firsts = tile_in(tile, job.moments).data
     cdef double squares
     if tile.group.anchor >= 0:
         to_differences(tile.group, gradient.data)

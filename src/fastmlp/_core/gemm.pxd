@@ -3,7 +3,8 @@
 #
 # No way lets the thread count change a sum. The register tile and the loop that skips zeros add
 # each element's terms in order, however the product is cut up, so the data may choose between
-# those two. BLAS only ever sees tiles whose edges are fixed by rule.
+# those two, as long as the factors are finite. BLAS only ever sees tiles whose edges are fixed by
+# rule.
 
 from fastmlp._core.blas cimport BLAS_COLUMNS, BLAS_DEPTH, multiply_by_blas
 from fastmlp._core.fetch cimport Fetch
@@ -28,9 +29,11 @@ cdef inline intp blas_band(bint blas_is_fast, intp rows, intp weights) noexcept 
     return 16 if rows < 512 else 32  # at least 16 bands, where the batch allows, for 16 cores
 
 
-cdef inline bint prefers_dots(Form form, intp rows) noexcept nogil:
-    """Whether weights in this form have too few outputs, or a batch too few rows, to transpose."""
-    return form == TRANSPOSED or (form == PADDED and rows <= 3)
+cdef inline bint prefers_dots(const Product* p, Form stored, intp rows) noexcept nogil:
+    """Whether to leave `right` transposed, given how the weights lie and the batch's rows."""
+    if p.right_form != TRANSPOSED or stored == UNPADDED:
+        return False
+    return stored == TRANSPOSED or rows <= 3  # a single output, or a backward pass of few rows
 
 
 cdef inline void multiply(Product* p, intp band) noexcept nogil:
@@ -39,7 +42,7 @@ cdef inline void multiply(Product* p, intp band) noexcept nogil:
     check(p.out.rows == (p.left.columns if p.left_transposed else p.left.rows))
     cdef bint whole_vectors = p.out.columns % LANES == 0
     if p.right_form == UNPADDED and whole_vectors and p.out.rows < PACKED_ROWS and not band:
-        p.right_form = PADDED
+        p.right_form = PADDED  # these columns need no padding, and a copy would not pay
     if not band and skipping_pays(p.left, depth_of(p), p.out.columns):
         multiply_skipping(p)
     elif not band and p.left_transposed and skipping_pays(p.right, p.right.rows, p.out.rows):
@@ -63,6 +66,7 @@ cdef inline outlined multiply_packing(const Product* p, intp band) noexcept nogi
     cdef Product part
     cdef Fetch ahead
     cdef intp depth = depth_of(p)
+    check(not p.accumulate and not p.left_transposed)
     for j from 0 <= j < p.out.columns by BLAS_COLUMNS:
         columns = Span(j, min(<intp>BLAS_COLUMNS, p.out.columns - j))
         for k from 0 <= k < depth by BLAS_DEPTH:

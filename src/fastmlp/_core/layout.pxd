@@ -29,8 +29,9 @@ cdef inline int build_network(Network* net, sizes, activations, tables) except -
         net.stages[index].activation = activation_named(activations[index - net.first_dense])
         pair = net.groups + 2 * (index - net.first_dense)
         inputs, outputs = net.layers[index].size, net.layers[index + 1].size
-        # The first stage's inputs may be sparse or unpadded, which dot products cannot read.
-        if index and 2 * outputs <= LANES and inputs >= 2 * LANES:
+        # A single column would be mostly padding, so it lies as a row. Not in the first stage,
+        # whose inputs may be sparse or unpadded, which dot products cannot read.
+        if outputs == 1 and inputs >= 2 * LANES and index > 0:
             net.stages[index].form = TRANSPOSED
             pair[0] = new_group(WEIGHTS, index, outputs, inputs)
         else:
@@ -53,7 +54,7 @@ cdef inline void free_network(Network* net) noexcept:
 
 
 cdef inline Group new_group(int kind, intp stage, intp rows, intp columns) noexcept:
-    return Group(Matrix(NULL, rows, columns, stride_for(columns)), kind, stage, 0, -1)
+    return Group(Matrix(NULL, rows, columns, stride_for(columns)), kind, stage, 0, 0, -1)
 
 
 cdef inline int lay_out_layers(Network* net, sizes) except -1:
@@ -74,7 +75,7 @@ cdef inline void place_parameters(Network* net, real* block) noexcept:
     net.count = 0
     for index in range(net.group_count):
         group = &net.groups[index]
-        group.place = net.count
+        group.offset, group.place = arena.used // sizeof(real), net.count
         net.count += group.values.rows * group.values.columns
         group.values.data = take(&arena, group.values.rows * group.values.stride)
         if group.kind == BIAS:

@@ -7,12 +7,13 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.matrix cimport Arena, Form, Matrix, Span, intp, some_rows, take
 from fastmlp._core.simd cimport real
+from fastmlp._core.skipping cimport MOST_ROWS
 from fastmlp._core.source cimport Source, as_matrix
 from fastmlp._core.workers cimport Team
 
 cdef enum:
     # A block of rows goes through the whole network on one thread, a tile of columns at a time.
-    BLOCK_ROWS = 128
+    BLOCK_ROWS = MOST_ROWS
     TILE_COLUMNS = 128
     TILE_STRIDE = TILE_COLUMNS + 16
 
@@ -25,7 +26,7 @@ cdef struct Layer:
 
 cdef struct Stage:
     Matrix weights  # inputs × outputs, or one row of scales
-    Form form  # of the weights: transposed if a few outputs would leave them mostly padding
+    Form form  # how the weights lie
     real* bias
     int activation
 
@@ -38,7 +39,8 @@ cdef struct Group:
     Matrix values  # one row, except for weights
     int kind
     intp stage
-    intp place  # in the parameters as one vector, without padding or transposition
+    intp offset  # in a block
+    intp place  # in the parameters as one vector, without padding
     intp anchor  # of a number's table; otherwise −1
 
 
@@ -125,12 +127,6 @@ cdef inline Matrix values_of(const Block* block, intp layer) noexcept nogil:
 
 cdef inline Matrix slopes_of(const Block* block, intp layer) noexcept nogil:
     return layer_in(block, block.space.slopes, layer)
-
-
-cdef inline Matrix same_place(const Network* net, Matrix parameters, real* block) noexcept nogil:
-    """The part of a block of gradients or moments that belongs to some parameters."""
-    parameters.data = block + (parameters.data - net.parameters)
-    return parameters
 
 
 cdef inline bint reads_sparse(const Pass* common, intp stage) noexcept nogil:

@@ -55,12 +55,13 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
     cdef aligned_real rights[STEPS * (WIDEST + 1) * LANES]
     cdef uint64_t flags[MOST_ROWS]
     cdef intp depth = depth_of(p), chunks = ceil_div(depth, STEPS)
-    cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8  # the nearest to 8 vectors each
-    cdef Span steps = share(depth, 1, chunks, 0), columns = share(p.out.columns, LANES, strips, 0)
+    # The nearest to 8 vectors each, which comes out between NARROWEST and WIDEST.
+    cdef intp strips = (padded(p.out.columns) // LANES + 4) // 8
     cdef Panel panel
     check(p.out.rows <= MOST_ROWS)
     panel.flags = flags
     for chunk in range(chunks):
+        steps = share(depth, 1, chunks, chunk)
         if p.left_transposed:
             panel.left = Matrix(<real*>lefts, p.out.rows, steps.count, STEPS)
             transpose(some_rows(p.left, steps), panel.left)
@@ -68,22 +69,28 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
             panel.left = some_columns(p.left, steps)
         flag_nonzeros(panel.left, flags)
         for strip in range(strips):
+            columns = share(p.out.columns, LANES, strips, strip)
             panel.out, panel.right = some_columns(p.out, columns), right_part(p, steps, columns)
             if chunk or p.accumulate:
                 panel.start, panel.start_stride = panel.out.data, panel.out.stride
             else:
                 panel.start, panel.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+            panel.ahead = Fetch(NULL, 0, 0, NULL, 0, 0, 0)
             if p.right_form != PADDED or p.out.rows >= PACKED_ROWS:
                 panel.right = pack(panel.right, p.right_form, <real*>rights)
-
-            # Move on already, so that this panel's rows can fetch the next.
-            columns = share(p.out.columns, LANES, strips, (strip + 1) % strips)
-            if strip + 1 == strips and chunk + 1 < chunks:
-                steps = share(depth, 1, chunks, chunk + 1)
-            panel.ahead = fetch_of(right_part(p, steps, columns))
-            if p.out.rows >= PACKED_ROWS and (strip + 1 < strips or chunk + 1 < chunks):
+                panel.ahead = fetch_of(next_part(p, steps, columns))
                 spread_over(&panel.ahead, p.out.rows)
             any_panel(&panel)
+
+
+cdef inline Matrix next_part(const Product* p, Span steps, Span columns) noexcept nogil:
+    """Roughly what the next panel reads of `right`; nothing after the last."""
+    columns.start += columns.count
+    if columns.start == p.out.columns:
+        columns.start, steps.start = 0, steps.start + steps.count
+    steps.count = min(steps.count, depth_of(p) - steps.start)
+    columns.count = min(columns.count, p.out.columns - columns.start)
+    return right_part(p, steps, columns)
 
 
 cdef inline void flag_nonzeros(Matrix matrix, uint64_t* flags) noexcept nogil:
@@ -99,6 +106,7 @@ cdef inline void flag_nonzeros(Matrix matrix, uint64_t* flags) noexcept nogil:
 cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
     """Turn the width into a constant, which puts the sums in registers."""
     cdef intp vectors = padded(panel.out.columns) // LANES
+    check(NARROWEST <= vectors <= WIDEST)
     if vectors == 6:
         panel_of_width(panel[0], 6)
     elif vectors == 7:
@@ -116,8 +124,8 @@ cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
 cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
     cdef vec sums[WIDEST]
     for i in range(p.out.rows):
-        for j in range(vectors):
-            sums[j] = load(p.start + i * p.start_stride + j * LANES)
+        for j in range(vectors):  # adding 0 clears the sign of a zero, as a skipped term would
+            sums[j] = load(p.start + i * p.start_stride + j * LANES) + 0.0
         fetch_some(&p.ahead)
         left, flags = row(p.left, i), p.flags[i]
         while flags:

@@ -3,17 +3,17 @@
 from fastmlp._core.blas cimport BLAS_COLUMNS
 from fastmlp._core.dense cimport bias_gradient, weight_gradient
 from fastmlp._core.embedding cimport scale_gradient, table_gradient
-from fastmlp._core.matrix cimport TRANSPOSED, Matrix, Span, ceil_div, intp, row, share, window
-from fastmlp._core.network cimport (
-    BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Network, Pass, reads_sparse,
-)
+from fastmlp._core.matrix cimport Matrix, Span, ceil_div, intp, row, share, window
+from fastmlp._core.network cimport BIAS, SCALE, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse
 from fastmlp._core.packing cimport copy_row
 from fastmlp._core.simd cimport real
+from fastmlp._core.skipping cimport MOST_ROWS
 
 cdef enum:
     # Larger tiles are faster, so they grow for as long as this many are left for the cores.
     LEAST_TILES = 16
-    SMALL_TILE = 64
+    SMALL_TILE = MOST_ROWS // 2
+    ROW_GRANULE = 16  # whole vectors in any build, as a product may read the rows as columns
     SPARSE_TILE_ROWS = 512  # tall, because every tile searches every row of the batch
 
 
@@ -44,7 +44,7 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
             numbers = share(down * across, 1, 2, 1 - half if swapped else half)
             for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
-                    rows = share(group.values.rows, 16, down, number % down)
+                    rows = share(group.values.rows, ROW_GRANULE, down, number % down)
                     columns = share(group.values.columns, BLAS_COLUMNS, across, number // down)
                     tiles[count] = Tile(group, rows, columns)
                 count += 1
@@ -63,25 +63,19 @@ cdef inline Tile largest_tile(const Pass* common, const Group* group) noexcept n
     return Tile(group, Span(0, height), Span(0, width))
 
 
-cdef inline Matrix parameters_of(const Tile* tile) noexcept nogil:
-    return window(tile.group.values, tile.rows, tile.columns)
-
-
-cdef inline void flatten(
-    const Network* net, const Tile* tile, Matrix values, real* vector
-) noexcept nogil:
-    """Write values for a tile to its place among all the parameters as one vector."""
+cdef inline Matrix tile_in(const Tile* tile, real* block) noexcept nogil:
+    """A tile's part of a block of parameters, gradients or moments."""
     whole = tile.group.values
-    vector += tile.group.place
-    if tile.group.kind == WEIGHTS and net.stages[tile.group.stage].form == TRANSPOSED:
-        vector += tile.columns.start * whole.rows + tile.rows.start
-        for i in range(values.rows):
-            for j in range(values.columns):
-                vector[j * whole.rows + i] = row(values, i)[j]
-    else:
-        vector += tile.rows.start * whole.columns + tile.columns.start
-        for i in range(values.rows):
-            copy_row(row(values, i), vector + i * whole.columns, values.columns)
+    whole.data = block + tile.group.offset
+    return window(whole, tile.rows, tile.columns)
+
+
+cdef inline void flatten(const Tile* tile, Matrix values, real* vector) noexcept nogil:
+    """Write values for a tile to its place among all the parameters as one vector."""
+    cdef intp width = tile.group.values.columns
+    vector += tile.group.place + tile.rows.start * width + tile.columns.start
+    for i in range(values.rows):
+        copy_row(row(values, i), vector + i * width, values.columns)
 
 
 cdef inline void form_gradient(
