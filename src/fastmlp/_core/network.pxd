@@ -6,7 +6,7 @@
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.matrix cimport Arena, Form, Matrix, Span, intp, some_rows, take
-from fastmlp._core.simd cimport real
+from fastmlp._core.simd cimport SINGLE, real
 from fastmlp._core.skipping cimport MOST_ROWS
 from fastmlp._core.source cimport Source, as_matrix
 from fastmlp._core.workers cimport Team
@@ -14,7 +14,7 @@ from fastmlp._core.workers cimport Team
 cdef enum:
     # A block of rows goes through the whole network on one thread, a tile of columns at a time.
     BLOCK_ROWS = MOST_ROWS
-    TILE_COLUMNS = 128
+    TILE_COLUMNS = 128 << SINGLE
     TILE_STRIDE = TILE_COLUMNS + 16
 
 
