@@ -116,7 +116,7 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
             loss += job.shard_losses[shard]
         return loss * job.factor
     space = batch_space(job, 0)
-    if shares_columns(&job.team, rows):
+    if shares_columns(&job.common, &job.team, True):
         propagate_block(job, &space, Span(0, rows), job.rows.start, &job.team)
         interrupted(&job.team, 0)
     else:

@@ -40,7 +40,7 @@ cdef inline size_t plan_prediction(Prediction* job) noexcept nogil:
 cdef inline void predict(void* argument) noexcept nogil:
     job = <Prediction*>argument
     rows = job.common.batch_rows
-    if shares_columns(&job.team, rows):
+    if shares_columns(&job.common, &job.team, False):
         predict_block(job, Span(0, rows), 0, &job.team)
     else:
         job.blocks = block_count(&job.common, rows, job.team.size)

@@ -31,9 +31,20 @@ cdef inline double work_of(const Pass* common, intp rows) noexcept nogil:
     return (max(rows, <intp>ROWS_PER_READ) * weights + 16 * rows * units) * (sizeof(real) // 4)
 
 
-cdef inline bint shares_columns(const Team* team, intp rows) noexcept nogil:
-    """Whether rows are so few that each thread should take some columns of all of them."""
-    return team.size > 1 and rows < 12 * min(team.size, 4)
+cdef inline bint shares_columns(const Pass* common, const Team* team, bint trains) noexcept nogil:
+    """Whether rows are so few that each thread should take some columns of all of them.
+
+    The threads then pass activations to each other, in place of each reading all the weights.
+    """
+    net, rows = common.net, common.batch_rows
+    if team.size == 1 or rows > BLOCK_ROWS:
+        return False
+    if rows < 12 * min(team.size, 4):
+        return True
+    # Weights that are being trained have to come from another core's cache, which costs more.
+    cdef intp weights_per_activation = 9 if trains else 24
+    cdef intp activations = rows * net.layers[0].offset
+    return net.size > weights_per_activation * activations and not reads_sparse(common, 0)
 
 
 cdef inline intp row_granule(const Pass* common) noexcept nogil:
