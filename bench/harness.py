@@ -17,7 +17,7 @@ from bench.report import Ratio, Row, Seconds, at_least
 from bench.worker import Worker
 
 OURS = "fastmlp"
-TURN = 0.03  # seconds, or one call if that is longer
+TURN = 0.03  # seconds, or two calls if they take longer
 
 # Each library's module in bench.contenders.
 MODULES = {

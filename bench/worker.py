@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
 SHORTEST_SAMPLE = 1e-3  # seconds; quicker calls are timed in loops of about this length
+IDLE_WINDOW = 0.01  # seconds; a running thread's time is counted at least this often
 THREAD_LIMITS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
 
 
@@ -44,9 +45,11 @@ class _Host:
 
     def sample(self, key: str, duration: float) -> list[float]:
         """Time a trial for about ``duration`` seconds and return the seconds per call."""
+        if len(self._timers) > 1:
+            _wait_until_idle()
         samples: list[float] = []
         end = time.perf_counter() + duration
-        while not samples or time.perf_counter() < end:
+        while len(samples) < 2 or time.perf_counter() < end:  # the first finds the caches cold
             samples.append(self._timers[key].timeit(self._loops[key]) / self._loops[key])
             self._loops[key] = math.ceil(SHORTEST_SAMPLE / samples[-1])
         return samples
@@ -54,6 +57,14 @@ class _Host:
     def clear(self) -> None:
         self._timers.clear()
         self._loops.clear()
+
+
+def _wait_until_idle() -> None:
+    """Let another trial's threads stop spinning: ONNX Runtime has a pool for each model."""
+    used = -math.inf
+    while (now := time.process_time()) - used > IDLE_WINDOW / 4:
+        used = now
+        time.sleep(IDLE_WINDOW)
 
 
 def _serve(connection: Connection, one_core: bool) -> None:

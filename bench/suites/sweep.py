@@ -12,6 +12,7 @@ from bench.report import Row, Table, at_least, geometric_mean
 
 ROUNDS = 3
 MEAN_TARGET = 1.7
+DTYPES = ("float32", "float64")
 
 # scikit-learn lacks most of the activations and losses.
 TRAINING_PEERS = ("JAX", "PyTorch", "reference")
@@ -44,18 +45,20 @@ def random_problems(seed: int, count: int) -> Iterator[Problem]:
             activation,
             loss,
             batch_size=size(1, 8192),
-            dtype=rng.choice(["float32", "float64"]),
+            dtype=rng.choice(DTYPES),
         )
 
 
-def _measure(harness: Harness, entries: list[tuple[Case, int]]) -> list[Row]:
-    """Race the wanted cases, each given with its number of steps."""
-    wanted = [(case, steps) for case, steps in entries if harness.wants(case.name)]
-    results = harness.race_together([case for case, _ in wanted])
-    return [
-        {"Case": case.name, **result.against_fastest_peer(1, steps)}
-        for (case, steps), result in zip(wanted, results, strict=True)
-    ]
+def _measure(harness: Harness, entries: list[tuple[Case, Problem]]) -> list[Row]:
+    rows: list[Row] = []
+    for dtype in DTYPES:  # apart, since JAX's precision is a setting of its whole process
+        wanted = [(c, p) for c, p in entries if p.dtype == dtype and harness.wants(c.name)]
+        results = harness.race_together([case for case, _ in wanted])
+        rows += [
+            {"Case": case.name, **result.against_fastest_peer(1, problem.steps)}
+            for (case, problem), result in zip(wanted, results, strict=True)
+        ]
+    return rows
 
 
 def _table(title: str, rows: list[Row]) -> Table:
@@ -71,9 +74,9 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
     for i, problem in enumerate(random_problems(options.seed, options.networks)):
         name = f"{i:02}: {problem}, batch {problem.batch_size}"
         epoch = problem.with_short_epoch(flops=1e9, fewest_steps=2, most_steps=64)
-        training.append((cases.training(f"train {name}", epoch, TRAINING_PEERS), epoch.steps))
+        training.append((cases.training(f"train {name}", epoch, TRAINING_PEERS), epoch))
         batch = problem.with_rows(problem.batch_size)
-        prediction.append((cases.prediction(f"predict {name}", batch, PREDICTION_PEERS), 1))
+        prediction.append((cases.prediction(f"predict {name}", batch, PREDICTION_PEERS), batch))
     return [
         _table("Training, per step", _measure(harness, training)),
         _table("Prediction, per batch", _measure(harness, prediction)),
