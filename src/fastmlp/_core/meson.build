@@ -49,7 +49,7 @@ foreach isa, level : {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
   wanted = host_machine.cpu_family() == 'x86_64' and isa in get_option('x86_extensions')
   built_flags += '-DBUILT_@0@=@1@'.format(isa.to_upper(), wanted.to_int())
   if wanted
-    instruction_sets += {isa: ['-march=' + level]}
+    instruction_sets += {isa: ['-march=' + level, '-mprfchw']}  # Haswell ignores PREFETCHW
   endif
 endforeach
 

@@ -79,6 +79,7 @@ cdef extern from *:
     #define EQUAL(a, b) ((bits)((a) == (b)))
     #define SPLAT(x) ((real)(x) - (vec){0})
     #define PREFETCH(at) __builtin_prefetch(at, 0, 2)
+    #define PREFETCH_TO_WRITE(at) __builtin_prefetch(at, 1)
 
     #ifdef __clang__
     PRIMITIVE vec swap_lanes(vec x, int distance) {
@@ -199,6 +200,7 @@ cdef extern from * nogil:
     # Keeps the compiler from folding the address's arithmetic into every load, which is slower.
     const real* in_register(const real* at)
     void prefetch "PREFETCH"(const void* at)
+    void prefetch_to_write "PREFETCH_TO_WRITE"(const void* at)
 
     quad load_quad "LOAD_QUAD"(const real* at)
     void store_quad "STORE_QUAD"(real* at, quad x)

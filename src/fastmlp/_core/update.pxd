@@ -7,8 +7,8 @@ from libc.math cimport NAN, pow, sqrt
 from fastmlp._core.fetch cimport CACHE_LINE
 from fastmlp._core.matrix cimport Matrix, as_one_row, intp, padded, row
 from fastmlp._core.simd cimport (
-    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, prefetch, real, root, splat,
-    store, total, vec, where,
+    LANES, any_set, as_bits, bits, equal, inlined, interleaved, load, prefetch, prefetch_to_write,
+    real, root, splat, store, total, vec, where,
 )
 
 cdef enum:
@@ -126,7 +126,7 @@ cdef inline inlined sweep_rows(
         at, g = i * values.stride, row(gradient, i)
         w, m, v = values.data + at, firsts + at, seconds + at
         for j from 0 <= j < whole by 4 * LANES:
-            fetch(method, w + ahead + j, m + ahead + j, v + ahead + j)
+            fetch(method, w + 2 * ahead + j, m + ahead + j, v + ahead + j)
             advance(method, regularised, s, w + j, g + j, m + j, v + j, 4)
         for j from whole <= j < length by LANES:
             advance(method, regularised, s, w + j, g + j, m + j, v + j, 1)
@@ -134,7 +134,7 @@ cdef inline inlined sweep_rows(
 
 cdef inline inlined fetch(int method, real* values, real* firsts, real* seconds) noexcept nogil:
     for j from 0 <= j < 4 * LANES by CACHE_LINE // sizeof(real):
-        prefetch(values + j)
+        prefetch_to_write(values + j)  # the other cores hold copies, which have to go first
         if method != PLAIN:
             prefetch(firsts + j)
         if method == ADAM or method == RMSPROP:
