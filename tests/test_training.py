@@ -60,6 +60,16 @@ def test_same_bits_at_any_thread_count(sizes, batch_size, clip_norm, dtype, buil
         np.testing.assert_equal(other, results[0])
 
 
+def test_same_bits_when_threads_share_the_columns_of_a_large_block(build):
+    results = []
+    for threads in (1, 3):
+        net = network([3000, 300, 2], "relu", dtype="float32")
+        X, y = examples(net, 100)
+        net.step(X, y, threads=threads)
+        results.append([net.get_parameters(), net(X, threads=threads)])
+    np.testing.assert_equal(*results)
+
+
 @pytest.mark.parametrize("carry", ["itself", "pickle", "deepcopy", "file"])
 @pytest.mark.parametrize("optimizer", [fm.Adam(), fm.SGD(momentum=0.9), fm.RMSprop(momentum=0.5)])
 def test_one_long_call_equals_many_short_ones(carry, optimizer, dtype, tmp_path):
