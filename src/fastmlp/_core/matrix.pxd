@@ -4,7 +4,9 @@
 # of gradients is always zero; the padding of activations is finite but otherwise meaningless.
 
 from fastmlp._core.fetch cimport CACHE_LINE, Fetch
-from fastmlp._core.simd cimport LANES, bits, lane_numbers, less, load, only, real, splat, store
+from fastmlp._core.simd cimport (
+    LANES, ZEROS, bits, lane_numbers, less, load, only, real, splat, store,
+)
 
 cdef extern from "<assert.h>" nogil:
     void check "assert"(bint condition)  # only in a build with -Db_ndebug=false
@@ -122,6 +124,14 @@ cdef inline Matrix right_part(const Product* p, Span steps, Span columns) noexce
     if p.right_form == TRANSPOSED:
         return window(p.right, columns, steps)
     return window(p.right, steps, columns)
+
+
+cdef inline Matrix sums_so_far(const Product* p, Span steps, Span columns) noexcept nogil:
+    """What the sums for some columns hold before some steps. A stride of 0 repeats one row."""
+    if steps.start or p.accumulate:
+        return Matrix(p.out.data + columns.start, p.out.rows, columns.count, p.out.stride)
+    cdef const real* first = p.bias + columns.start if p.bias else ZEROS
+    return Matrix(<real*>first, p.out.rows, columns.count, 0)
 
 
 cdef inline Matrix as_one_row(Matrix matrix) noexcept nogil:

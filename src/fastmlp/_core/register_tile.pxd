@@ -1,10 +1,10 @@
 # Matrix products by loops of our own, for the shapes where BLAS measures slower.
 
 from fastmlp._core.fetch cimport Fetch, fetch_some, spread_over
-from fastmlp._core.matrix cimport Matrix, Product, Span, ceil_div, fetch_of, intp, padded, row
-from fastmlp._core.simd cimport (
-    LANES, REGISTERS, ZEROS, inlined, load, outlined, real, splat, store, vec,
+from fastmlp._core.matrix cimport (
+    Matrix, Product, Span, ceil_div, fetch_of, intp, padded, row, sums_so_far,
 )
+from fastmlp._core.simd cimport LANES, REGISTERS, inlined, load, outlined, real, splat, store, vec
 
 cdef enum:
     LOOP_ROWS = 6
@@ -69,10 +69,8 @@ cdef inline void begin_strip(Strip* s, const Product* p, Span steps, Span column
     s.left_stride, s.transposed, s.depth = p.left.stride, p.left_transposed, steps.count
     s.right, s.right_stride = row(p.right, steps.start) + columns.start, p.right.stride
     s.out, s.out_stride = p.out.data + columns.start, p.out.stride
-    if steps.start or p.accumulate:
-        s.start, s.start_stride = s.out, s.out_stride
-    else:
-        s.start, s.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+    start = sums_so_far(p, steps, columns)
+    s.start, s.start_stride = start.data, start.stride
     s.fetch_count = 0
 
 

@@ -171,7 +171,6 @@ cdef extern from *:
         SINGLE
         LANES
         PIECE  # the lanes in 16 bytes, within which shuffles are quickest
-        VECTOR_BYTES
         REGISTERS
 
     const real* ZEROS  # twelve vectors

@@ -9,11 +9,11 @@ from libc.stdint cimport uint64_t
 from fastmlp._core.fetch cimport Fetch, fetch_some, spread_over
 from fastmlp._core.matrix cimport (
     PADDED, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of, intp, over_rows, padded,
-    right_part, row, share, some_columns, some_rows,
+    right_part, row, share, some_columns, some_rows, sums_so_far,
 )
 from fastmlp._core.packing cimport PACKED_ROWS, pack, transpose
 from fastmlp._core.simd cimport (
-    LANES, ZEROS, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
+    LANES, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
     outlined, real, splat, store, vec,
 )
 
@@ -31,8 +31,7 @@ cdef struct Panel:
     Matrix left
     const uint64_t* flags  # for each row of `left`
     Matrix right
-    const real* start
-    intp start_stride
+    Matrix start
     Matrix out
     Fetch ahead  # what the next panel will read
 
@@ -71,10 +70,7 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
         for strip in range(strips):
             columns = share(p.out.columns, LANES, strips, strip)
             panel.out, panel.right = some_columns(p.out, columns), right_part(p, steps, columns)
-            if chunk or p.accumulate:
-                panel.start, panel.start_stride = panel.out.data, panel.out.stride
-            else:
-                panel.start, panel.start_stride = p.bias + columns.start if p.bias else ZEROS, 0
+            panel.start = sums_so_far(p, steps, columns)
             panel.ahead = Fetch(NULL, 0, 0, NULL, 0, 0, 0)
             if p.right_form != PADDED or p.out.rows >= PACKED_ROWS:
                 panel.right = pack(panel.right, p.right_form, <real*>rights)
@@ -125,7 +121,7 @@ cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
     cdef vec sums[WIDEST]
     for i in range(p.out.rows):
         for j in range(vectors):  # adding 0 clears the sign of a zero, as a skipped term would
-            sums[j] = load(p.start + i * p.start_stride + j * LANES) + 0.0
+            sums[j] = load(row(p.start, i) + j * LANES) + 0.0
         fetch_some(&p.ahead)
         left, flags = row(p.left, i), p.flags[i]
         while flags:
