@@ -7,14 +7,21 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastmlp.estimators.tabular._column_types import MAX_LEVELS
 from fastmlp.estimators.tabular._columns import Schema
+from fastmlp.estimators.tabular._files import export_columns, restore_columns
+from fastmlp.estimators.tabular._levels import MAX_LEVELS
 
-# Several containers have no names, and are read in order on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:X has no column names")
+# Several containers have no names, and are read in order on purpose. What is told about gaps and
+# unseen values is tested in test_tabular_messages.py.
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:X has no column names"),
+    pytest.mark.filterwarnings("ignore:.*predictions get nothing from it"),
+]
 
 NAN = np.nan
 LEAP_DAY = datetime(2024, 2, 29, 18, 30)
@@ -74,37 +81,45 @@ def learn(**columns):
     return Schema.learn(columns)
 
 
+def codes_of(column, *values):
+    return [column.code(value) for value in values]
+
+
+def coded_names(schema):
+    return [column.name for column in schema.coded]
+
+
 def test_every_container_is_read_alike(read):
     numbers, codes = read(learn(**MIXED), **MIXED)
     assert_array_equal(numbers, np.array(MIXED_NUMBERS), strict=True)
-    assert_array_equal(codes, np.array([[2], [0], [1]], np.int32), strict=True)
+    assert_array_equal(codes, np.array([[2], [3], [1]], np.int32), strict=True)
 
 
 def test_every_container_teaches_the_same_schema(container):
     columns = Schema.learn(container(MIXED)).columns
     assert [column.kind for column in columns] == ["number"] * 3 + ["category", "date", "empty"]
-    assert columns[3].levels == ("Bergen", "Oslo")
+    assert codes_of(columns[3], "Bergen", "Oslo", None, "Ely") == [1, 2, 3, 0]
 
 
 def test_outputs_are_named():
     schema = learn(**MIXED)
     assert schema.names == list(MIXED)
-    assert schema.number_names[2:5] == ["flag", "when (seconds)", "when (day of year)"]
-    assert (schema.category_names, schema.category_sizes) == (["town"], [3])
+    assert [column.name for column in schema.numeric.values()] == ["size", "count", "flag", "when"]
+    assert (coded_names(schema), schema.category_sizes) == (["town"], [4])
     assert Schema.learn([[1, 2]]).names is None
 
 
 def test_schema_survives_json_and_pickle():
     schema = learn(**MIXED)
     schema.read(MIXED)
-    assert Schema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
+    assert restore_columns(json.loads(json.dumps(export_columns(schema)))) == schema
     assert pickle.loads(pickle.dumps(schema)) == schema
 
 
 @pytest.mark.parametrize("data", [None, [], [1], [{"name": "a", "kind": "new", "levels": []}]])
 def test_damaged_json_is_refused(data):
     with pytest.raises(ValueError, match="damaged"):
-        Schema.from_json(data)
+        restore_columns(data)
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, dict])
@@ -197,7 +212,9 @@ def test_categories_match_however_they_are_typed(at_fit, later, read):
 
 
 def test_booleans_match_their_spellings(read):
-    assert read(learn(a=["FALSE", "TRUE"]), a=[True, False]).codes.tolist() == [[2], [1]]
+    assert read(learn(a=["FALSE", "TRUE"]), a=[True, False]).numbers.tolist() == [[1], [0]]
+    assert read(learn(a=["no", "yes"]), a=[True, False]).codes.tolist() == [[2], [1]]
+    assert read(learn(a=[True]), a=["Y", "no"]).numbers.tolist() == [[1], [0]]
     assert read(learn(a=[True]), a=["True", "false"]).numbers.tolist() == [[1], [0]]
 
 
@@ -211,8 +228,8 @@ def test_booleans_match_their_spellings(read):
 )
 def test_declared_categories_go_by_label_not_by_code(table):
     schema = Schema.learn(table)
-    assert schema.columns[0].levels == ("x", "y")
-    assert schema.read(table).codes[:3, 0].tolist() == [2, 0, 1]
+    assert codes_of(schema.columns[0], "x", "y", "z") == [1, 2, 0]
+    assert schema.read(table).codes[:3, 0].tolist() == [2, 3, 1]
 
 
 def test_binned_columns_are_categories():
@@ -223,7 +240,7 @@ def test_binned_columns_are_categories():
 
 
 def test_categories_can_be_asked_for():
-    assert Schema.learn({"a": [5], "b": [5], "c": [5]}, ["a", 2]).category_names == ["a", "c"]
+    assert coded_names(Schema.learn({"a": [5], "b": [5], "c": [5]}, ["a", 2])) == ["a", "c"]
     with pytest.raises(ValueError, match="'typo'"):
         Schema.learn({"a": [5]}, ["typo"])
 
@@ -252,33 +269,106 @@ def test_plain_numbers_in_text_are_numbers(read):
 def test_other_text_among_numbers_is_refused(text, read):
     with pytest.raises(ValueError, match="row 1, column"):
         read(learn(a=[1.0]), a=["1", text])
-    with pytest.raises(ValueError, match="row 50, column 'a'"):
-        learn(a=[f"{number}.5" for number in range(50)] + [text])
 
 
-def test_formatted_numbers_do_not_become_categories():
-    with pytest.raises(ValueError, match="looks like numbers"):
-        learn(a=[f"${number},000.50" for number in range(50)])
+@pytest.mark.parametrize("text", ["$3", "12%", "1_000", "many", "5k"])
+@pytest.mark.parametrize("count", [5, 50])
+def test_a_stray_word_among_numbers_is_pointed_out(text, count):
+    with pytest.warns(UserWarning, match=f"row {count}, column 'a'"):
+        assert learn(a=[f"{n}.5" for n in range(count)] + [text]).columns[0].kind == "number"
 
 
-def test_doubtful_readings_warn():
+@pytest.mark.parametrize("count", [3, 50])
+def test_doubtful_readings_warn(count):
     with pytest.warns(UserWarning, match="'a' holds whole numbers as text"):
-        assert learn(a=[str(number) for number in range(50)]).number_names == ["a"]
-    with pytest.warns(UserWarning, match="'a' looks like dates"):
-        learn(a=[f"01/02/{year}" for year in range(1950, 2000)])
+        assert learn(a=[str(number) for number in range(count)]).columns[0].kind == "number"
+    with pytest.warns(UserWarning, match="'a'.*order of day and month"):
+        learn(a=[f"01/02/{1950 + year}" for year in range(count)])
+    with pytest.warns(UserWarning, match="'a'.*decimal mark"):
+        learn(a=[f"1,{100 + number}" for number in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("texts", "numbers"),
+    [
+        (["12.5kg", "3 KG"], [12.5, 3]),
+        (["R$ 12.50", "-R$ 1,200.00"], [12.5, -1200]),
+        (["12,34,000", "999"], [1_234_000, 999]),
+        (["−12.5", "3"], [-12.5, 3]),
+        (["12.50-", "(3.25)", "4.00"], [-12.5, -3.25, 4]),
+        (["0,50", "1.234,5", "-"], [0.5, 1234.5, NAN]),
+        (["1\u202f234,5 €", "7 €"], [1234.5, 7]),
+        (["1'234.50", "USD"], [1234.5, NAN]),
+        (["USD 1.25", "USD 2.50"], [1.25, 2.5]),
+        (["12.5%", "0%"], [12.5, 0]),
+        (["8:30", "17:45:10"], [30_600, 63_910]),
+        (["8:30 AM", "5:45 PM"], [30_600, 63_900]),
+        (["0 days 00:00:05", "1 day, 0:00:00"], [5, 86_400]),
+    ],
+)
+def test_amounts_and_times_in_local_spellings(texts, numbers, read):
+    assert_array_equal(read(learn(a=texts * 2), a=texts).numbers[:, 0], numbers)
+
+
+DATE_FORMATS = [
+    *("%m/%d/%Y", "%d.%m.%Y", "%b %d, %Y", "%Y.%m.%d", "%d%b%Y", "%Y-%m", "%d-%b-%y", "%m/%d/%y"),
+    *("%Y-%m-%d %H:%M:%S UTC", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%A, %d %B %Y", "%B %Y"),
+    *("%Y/%m/%d %H:%M:%S.%f", "%a, %d %b %Y %H:%M:%S +0000", "%a %b %d %H:%M:%S %Y", "%m/%Y"),
+]
+
+
+@pytest.mark.parametrize("form", DATE_FORMATS)
+@settings(max_examples=10)
+@given(st.lists(st.datetimes(datetime(1990, 1, 1), datetime(2030, 1, 1)), max_size=20))
+def test_dates_in_any_one_format(form, moments):
+    texts = [moment.strftime(form) for moment in [*moments, datetime(1999, 3, 24, 17, 45, 56)]]
+    expected = [datetime.strptime(text, form).replace(tzinfo=UTC).timestamp() for text in texts]
+    assert_array_equal(learn(a=texts).read({"a": texts}).numbers[:, 0], expected)
+
+
+@given(st.lists(st.integers(-(10**11), 10**11), min_size=1), st.sampled_from([",.", ".,", " ,"]))
+def test_grouped_amounts_keep_their_values(cents, marks):
+    texts = [f"{one / 100:,.2f} €".translate(str.maketrans(",.", marks)) for one in cents]
+    assert_array_equal(learn(a=texts).read({"a": texts}).numbers[:, 0], np.array(cents) / 100)
+
+
+def test_the_format_of_the_fit_is_kept(read):
+    schema = learn(a=["24/03/2024", "01/02/2024"])
+    assert read(schema, a=["01/02/1970", "1970-02-01"]).numbers[:, 0].tolist() == [31 * 86_400] * 2
+    with pytest.raises(ValueError, match=r"row 0.*%d/%m/%Y"):
+        read(schema, a=["03/24/2024"])
+    with pytest.raises(ValueError, match="percentages"):
+        read(learn(a=["5%", "7.5%"]), a=[0.05])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["shop 1", "shop 2"], ["10-12", "1-5"], ["1st", "2nd"], ["1.2.3", "1.10.0"], ["May", "June"]],
+)
+def test_labels_with_digits_stay_labels(labels):
+    assert learn(a=labels).columns[0].kind == "category"
+
+
+def test_spellings_of_a_level_are_one_level_unless_case_is_meaning():
+    town = learn(a=["Ayr", "AYR", "New  York"]).columns[0]
+    assert codes_of(town, "ayr", "AYR", "Ayr", "new\xa0york", "\uff21yr") == [1, 1, 1, 2, 1]
+    assert codes_of(learn(a=["AA", "Aa", "aa"]).columns[0], "AA", "Aa", "aa", "aA") == [1, 2, 3, 0]
+    assert codes_of(learn(a=["F", "M"]).columns[0], "f", "no", False) == [1, 0, 0]
 
 
 def test_postcodes_and_namibia_are_categories():
     assert learn(a=[f"{number:05}" for number in range(50)] * 2).category_sizes == [51]
-    assert learn(a=["NA", "ZA"]).columns[0].levels == ("NA", "ZA")
+    assert codes_of(learn(a=["NA", "ZA", None]).columns[0], "ZA", None, "NA") == [1, 2, 3]
 
 
 def test_identifiers_take_bounded_memory():
     identifiers = [f"user-{number}" for number in range(3 * MAX_LEVELS)]
-    assert learn(a=identifiers).columns[0].kind == "empty"
-    levels = learn(a=identifiers * 2 + ["zzz"] * 3).columns[0].levels
-    assert len(levels) == MAX_LEVELS
-    assert "zzz" in levels
+    with pytest.warns(UserWarning, match="next to nothing"):
+        assert learn(a=identifiers).columns[0].kind == "empty"
+    with pytest.warns(UserWarning, match="next to nothing"):
+        schema = learn(a=identifiers * 2 + ["zzz"] * 3)
+    assert schema.category_sizes == [MAX_LEVELS + 1]
+    assert schema.columns[0].code("zzz") == MAX_LEVELS
 
 
 @pytest.mark.parametrize("value", [LEAP_DAY, "2024-02-29 18:30", "2024-02-29T18:30:00"])
@@ -340,11 +430,11 @@ def test_categories_are_matched_by_value(taught, asked):
 
 
 @pytest.mark.parametrize(
-    ("taught", "asked"), [(["1,5", "2,5"], 1.5), (["01/02/2024", "01/03/2024"], date(2024, 2, 1))]
+    ("taught", "asked"), [(["1,5", "2,5"], 1.5), (["01/02/2024", "13/03/2024"], date(2024, 2, 1))]
 )
-def test_a_value_is_not_guessed_among_local_spellings(taught, asked):
-    with pytest.raises(ValueError, match="Pass it as text"):
-        Schema.learn({"a": taught}).read({"a": [asked]})
+def test_a_typed_value_equals_its_local_spelling(taught, asked):
+    schema = learn(a=taught)
+    assert_array_equal(schema.read({"a": [asked]}).numbers, schema.read({"a": taught[:1]}).numbers)
 
 
 def test_a_category_that_a_csv_reader_turned_into_null_is_pointed_out():
@@ -356,8 +446,8 @@ def test_a_category_that_a_csv_reader_turned_into_null_is_pointed_out():
 
 def test_categorical_columns_by_mask_and_never_by_an_ambiguous_number():
     frame = pd.DataFrame({1: [1, 2], 2: [3, 4], 3: [5, 6]})
-    assert Schema.learn(frame, [False, False, True]).category_names == ["3"]
-    assert Schema.learn(frame, ["1"]).category_names == ["1"]
+    assert coded_names(Schema.learn(frame, [False, False, True])) == ["3"]
+    assert coded_names(Schema.learn(frame, ["1"])) == ["1"]
     with pytest.raises(ValueError, match="a position or a name"):
         Schema.learn(frame, [1])
 
@@ -366,15 +456,9 @@ def test_one_padded_cell_leaves_fractions_numbers():
     assert Schema.learn({"a": ["05", "64.06", "1.5"]}).columns[0].kind == "number"
 
 
-@pytest.mark.parametrize("form", ["{}.5 kg", "USD {}.25", "0 days 00:00:{:02}", "1 Jan 19{:02}"])
-def test_amounts_and_dates_that_become_categories_are_pointed_out(form):
-    with pytest.warns(UserWarning, match="read as categories"):
-        Schema.learn({"a": [form.format(i) for i in range(50)]})
-
-
 def test_long_polars_codes_beside_a_null_stay_apart():
     frame = pl.DataFrame({"a": [2**60 + 1, 2**60 + 2, None] * 10})
-    assert Schema.learn(frame, ["a"]).read(frame).codes[:3, 0].tolist() == [1, 2, 0]
+    assert Schema.learn(frame, ["a"]).read(frame).codes[:3, 0].tolist() == [1, 2, 3]
 
 
 def test_series_in_a_dict_keep_their_types():
@@ -384,7 +468,8 @@ def test_series_in_a_dict_keep_their_types():
 
 
 def test_a_column_that_dropped_out_need_not_come_back():
-    schema = Schema.learn({"id": [f"k{i}" for i in range(40)], "x": range(40)})
+    with pytest.warns(UserWarning, match="next to nothing"):
+        schema = Schema.learn({"id": [f"k{i}" for i in range(40)], "x": range(40)})
     assert schema.read({"x": [7]}).numbers.tolist() == [[7]]
 
 

@@ -83,7 +83,7 @@ def test_foreign_files_are_refused(path):
         "not a safetensors file": pickle.dumps([1, 2, 3]),
         "truncated": path.read_bytes()[:-5],
         "not a fastmlp model": safetensors.numpy.save({"x": np.ones(2)}),
-        "upgrade fastmlp": path.read_bytes().replace(b'version":"1"', b'version":"2"'),
+        "upgrade fastmlp": path.read_bytes().replace(b'version":"2"', b'version":"3"'),
         "checksum": path.read_bytes().replace(b"gelu", b"relu"),
     }
     for message, content in foreign.items():

@@ -122,7 +122,8 @@ def test_useless_columns_cost_little_memory_and_no_accuracy():
     X, y = flats(20_000)
     X = X.assign(id=[f"flat-{row}" for row in range(len(X))], constant=7, blank=None, word="same")
     tracemalloc.start()
-    model = regressor(effort=0.02).fit(X[:19_000], y[:19_000])
+    with pytest.warns(UserWarning, match="column 'id'.*next to nothing"):
+        model = regressor(effort=0.02).fit(X[:19_000], y[:19_000])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30e6

@@ -1,6 +1,8 @@
 """Saving, loading and pickling the tabular estimators."""
 
+import json
 import pickle
+import re
 from datetime import date
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import TimeSeriesSplit
 
 import fastmlp
 from fastmlp import TabularClassifier, TabularRegressor
@@ -86,6 +89,80 @@ def test_version_1_files_still_open():
     assert_allclose(regressor.predict(X[:4]), [10.10413, 19.99243, 29.98432, 39.81058], atol=1e-4)
 
 
+def test_a_version_1_file_keeps_its_median_and_its_levels(tmp_path):
+    table = {"town": ["Ayr", "AYR", "Bath", None, "Ely"], "dose": ["1", "2", 2.0, "1", "3"]}
+    old = fastmlp.load(DATA / "tabular-quantiles-v1.safetensors")
+    for model in (old, saved_and_loaded(old, tmp_path)):
+        assert_allclose(
+            model.predict(table), [1.90019, 12.7128, 22.68346, 32.02723, 32.40301], atol=1e-4
+        )
+        assert_allclose(
+            model.predict_quantiles(table)[:, 0],
+            [4.55965, 15.73051, 25.8682, 34.28159, 34.9529],
+            atol=1e-4,
+        )
+        assert model.loss == "absolute_error"
+
+
+@pytest.mark.filterwarnings("ignore:.*next to nothing")
+@pytest.mark.parametrize(("people", "rows_each"), [(1000, 2), (30, 1), (30, 40)])
+def test_a_file_holds_no_personal_value(people, rows_each, rng, tmp_path):
+    table = pd.DataFrame(
+        {
+            "email": [f"person{at}@example.org" for at in range(people)],
+            "number": rng.integers(10**8, 10**9, people),
+            "salary": rng.integers(10**8, 10**9, people),
+        }
+    )
+    rows = pd.concat([table] * rows_each)
+    model = TabularRegressor(effort=0.02).fit(rows[["email", "number"]], rows.salary)
+    model.save(tmp_path / "model")
+    text = json.dumps(archive.read(tmp_path / "model").settings)
+    assert "example.org" not in text
+    numbers = {round(float(number)) for number in re.findall(r"[ \[](\d{9}\.\d+)", text)}
+    assert len(numbers) >= 30
+    assert not numbers & {*table.number, *table.salary}
+
+
+DAYS = np.array(["2024-01-01", "2025-01-01"], "datetime64[ns]")
+
+
+@pytest.mark.parametrize(
+    ("labels", "weights"),
+    [
+        (np.array(["a", "b"]), pd.Series({"a": 1.0, "b": 3.0})),
+        (DAYS, {DAYS[1]: 3}),
+        (DAYS, pd.Series([1, 3], DAYS)),
+        (DAYS - DAYS[0], {(DAYS - DAYS[0])[1]: 3}),
+    ],
+)
+def test_a_loaded_model_refits_alike(labels, weights, tmp_path):
+    settings = {
+        "effort": 0.02,
+        "class_weight": weights,
+        "cv": TimeSeriesSplit(2),
+        "random_state": 0,
+    }
+    model = TabularClassifier(**settings).fit(X, labels[HALVES])
+    refitted = saved_and_loaded(model, tmp_path).fit(X, labels[HALVES])
+    assert_array_equal(refitted.predict_proba(X), model.predict_proba(X))
+
+
+def test_huge_strings_survive(tmp_path):
+    table = {"text": [chr(0x410 + at) * 750_000 for at in range(30)] * 2}
+    model = TabularRegressor(effort=0.02).fit(table, np.arange(60) % 30)
+    assert_array_equal(saved_and_loaded(model, tmp_path).predict(table), model.predict(table))
+
+
+def test_a_file_is_never_replaced_by_one_that_cannot_load(tmp_path):
+    model = TabularRegressor(effort=0.02).fit(X, HALVES)
+    expected = saved_and_loaded(model, tmp_path).predict(X)
+    model._model.ensemble.networks[0].engine.parameters[:] = np.nan
+    with pytest.raises(ValueError, match="would not load"):
+        model.save(tmp_path / "model.safetensors")
+    assert_array_equal(fastmlp.load(tmp_path / "model.safetensors").predict(X), expected)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -100,7 +177,8 @@ def test_version_1_files_still_open():
     ],
 )
 def test_parts_that_do_not_fit_together_are_refused(damage, tmp_path):
-    kind, settings, arrays = archive.read(DATA / "tabular-classifier-v1.safetensors")
+    fastmlp.load(DATA / "tabular-classifier-v1.safetensors").save(tmp_path / "whole")
+    kind, settings, arrays, _ = archive.read(tmp_path / "whole")
     damage(settings)
     archive.write(tmp_path / "damaged", kind, settings, arrays)
     with pytest.raises(ValueError, match="cannot load"):

@@ -18,11 +18,11 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     path = os.fspath(path)
     try:
-        kind, settings, arrays = read(path)
+        kind, settings, arrays, _ = archive = read(path)
         if kind == "MLP":
             return MLP._around(State.restore(settings, arrays))
         if kind in ("TabularClassifier", "TabularRegressor"):
-            return getattr(fastmlp, kind)._restore(settings, arrays)  # imports scikit-learn
+            return getattr(fastmlp, kind)._restore(archive)  # imports scikit-learn
         raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error

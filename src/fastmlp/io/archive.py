@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,14 @@ import safetensors.numpy
 from fastmlp._core.records import Array
 from fastmlp.io._atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Archive(NamedTuple):
     kind: str
     settings: dict[str, Any]
     arrays: dict[str, Array]
+    version: int
 
 
 def _checksum(description: str, arrays: dict[str, Array]) -> str:
@@ -31,8 +33,13 @@ def _checksum(description: str, arrays: dict[str, Array]) -> str:
 
 
 def write(
-    path: str | os.PathLike[str], kind: str, settings: dict[str, Any], arrays: dict[str, Array]
+    path: str | os.PathLike[str],
+    kind: str,
+    settings: dict[str, Any],
+    arrays: dict[str, Array],
+    restore: Callable[[Archive], object] | None = None,
 ) -> None:
+    """Write a file. Given `restore`, it replaces another only once that has read it back."""
     # safetensors stores a strided array wrongly without a word.
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     description = json.dumps({"kind": kind, **settings})
@@ -42,7 +49,12 @@ def write(
         "sha256": _checksum(description, arrays),
     }
     with replacing(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+        try:
+            draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+            if restore:
+                restore(read(draft))
+        except (safetensors.SafetensorError, TypeError, ValueError) as error:
+            raise ValueError(f"cannot save {path}, as it would not load: {error}") from error
 
 
 def read(path: str | os.PathLike[str]) -> Archive:
@@ -55,9 +67,9 @@ def read(path: str | os.PathLike[str]) -> Archive:
             version = metadata.get("fastmlp_version")
             if version is None:
                 raise ValueError("it is a safetensors file, but not a fastmlp model")
-            if version != str(FORMAT_VERSION):
+            if version not in map(str, range(1, FORMAT_VERSION + 1)):
                 raise ValueError(
-                    f"it has format version {version!r:.20}, and this release reads version "
+                    f"it has format version {version!r:.20}, and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade fastmlp to open newer files"
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -67,4 +79,4 @@ def read(path: str | os.PathLike[str]) -> Archive:
     if metadata.get("sha256") != _checksum(description, arrays):
         raise ValueError("its checksum does not match, so it is damaged or has been altered")
     settings = json.loads(description)
-    return Archive(settings.pop("kind"), settings, arrays)
+    return Archive(settings.pop("kind"), settings, arrays, int(version))

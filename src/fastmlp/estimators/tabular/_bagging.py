@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from threading import Event
+from queue import SimpleQueue
+from threading import Event, Thread
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from fastmlp._core.records import Array, Data
 from fastmlp._progress import Progress
 from fastmlp._state import State
 
+from ._encoding import CHUNK_ROWS
+from ._folds import Fold
 from ._member import Member
 from ._recipe import Recipe
 from ._tasks import Calibration, Task
 
 _SHORTEST_TURN = 1e-6
+# More held-out rows, or scores, would add time and memory but no precision.
+_MOST_ROWS, _MOST_SCORES = 200_000, 10_000_000
 
 
 class Bagging:
-    """Each member holds out a fold of ``data``, unless there is ``validation`` data.
+    """A member for each fold. Without folds, all train on ``data`` and score ``validation``.
 
     One round is chosen for all members, by their pooled loss: a single fold is too noisy to choose.
     """
@@ -33,23 +37,21 @@ class Bagging:
         task: Task,
         recipe: Recipe,
         data: Data,
+        folds: list[Fold],
         validation: Data | None,
         rng: np.random.Generator,
     ) -> None:
         self._task, self._recipe = task, recipe
-        spare = task.can_hold_out(data.y)
-        if validation is None and spare.any():
-            folds = list(
-                islice(_deal_folds(data.y[:, 0], spare, recipe.folds, rng), recipe.members)
-            )
-            self._held_out = [data._replace(rows=fold) for fold in folds]
-        else:
-            folds = [np.empty(0, np.intp)] * recipe.members
-            self._held_out = [validation or data] * recipe.members
-        everything = np.arange(data.size)
+        self._shares_rows = not folds
+        scored = validation or data
+        most = min(_MOST_ROWS, _MOST_SCORES // task.outputs)
+        most //= len(folds) or math.ceil(recipe.members / 4)
+        folds = folds or [Fold(np.arange(data.size), np.arange(scored.size))] * recipe.members
+        self._held_out = [scored._replace(rows=_thin(fold.held_out, most)) for fold in folds]
         self._members = [
-            Member(new_network, task, recipe, data._replace(rows=np.delete(everything, fold)), own)
-            for fold, own in zip(folds, rng.spawn(recipe.members), strict=True)
+            Member(new_network, task, _for_share(recipe, len(rows) / data.size), part, own)
+            for (rows, _), own in zip(folds, rng.spawn(len(folds)), strict=True)
+            for part in [data._replace(rows=rows)]
         ]
         self.losses: list[float] = []
         # Until a round ends, the best weights are the latest.
@@ -57,21 +59,25 @@ class Bagging:
 
     def train(self, threads: int, deadline: float, show_progress: bool | None) -> None:
         """Run the rounds, hurrying as needed to end by ``deadline`` on the monotonic clock."""
-        turns_per_round = math.ceil(len(self._members) / threads)
-        progress = Progress(self._recipe.rounds, show_progress, unit="round")
-        pool, cancelled = ThreadPoolExecutor(threads), Event()
-        try:
-            for rounds_left in range(self._recipe.rounds, 0, -1):
-                seconds = (deadline - time.monotonic()) / (rounds_left * turns_per_round)
-                take_turn = partial(_take_turn, max(seconds, _SHORTEST_TURN), cancelled)
-                self._end_round(list(pool.map(take_turn, self._members, self._held_out)))
-                progress.advance(held_out_loss=self.losses[-1])
-                if time.monotonic() >= deadline:
-                    break
-        finally:
-            cancelled.set()
-            pool.shutdown(cancel_futures=True)
-            progress.close()
+        self._run(self._recipe.rounds, True, threads, deadline, show_progress)
+
+    def repeat(
+        self, rehearsal: "Bagging", threads: int, deadline: float, show_progress: bool | None
+    ) -> None:
+        """Train up to another run's best round, and take its calibration."""
+        self._run(int(np.argmin(rehearsal.losses)) + 1, False, threads, deadline, show_progress)
+        self._best = rehearsal._best[0], self._averages()
+
+    @property
+    def was_hurried(self) -> bool:
+        cut_short = len(self.losses) < self._recipe.rounds
+        return cut_short or any(member.was_hurried for member in self._members)
+
+    def beats_a_constant(self) -> bool:
+        targets, weights = self._truth()
+        constant = np.tile(self._task.constant_scores(targets, weights), (len(targets), 1))
+        loss = self._task.calibrate(constant, targets, weights).loss
+        return self._best[0].loss < loss - 0.01 * abs(loss)
 
     def finish(self) -> list[State]:
         """The networks of the best round, with the calibration folded into their last layers."""
@@ -85,14 +91,37 @@ class Bagging:
             groups[f"biases.{last}"] += calibration.shift
         return networks
 
+    def _run(
+        self, rounds: int, scores: bool, threads: int, deadline: float, show_progress: bool | None
+    ) -> None:
+        turns_per_round = math.ceil(len(self._members) / threads)
+        progress = Progress(rounds, show_progress, unit="round")
+        try:
+            for rounds_left in range(rounds, 0, -1):
+                seconds = (deadline - time.monotonic()) / (rounds_left * turns_per_round)
+                turns = [
+                    partial(_take_turn, member, rows if scores else None, seconds)
+                    for member, rows in zip(self._members, self._held_out, strict=True)
+                ]
+                results = _in_threads(turns, threads)
+                if scores:
+                    self._end_round(results)
+                progress.advance(**({"held_out_loss": self.losses[-1]} if scores else {}))
+                if time.monotonic() >= deadline:
+                    break
+        finally:
+            progress.close()
+
+    def _truth(self) -> tuple[Array, Array | None]:
+        """The targets and weights of the pooled held-out rows."""
+        parts = self._held_out[:1] if self._shares_rows else self._held_out
+        rows = np.concatenate([part.rows for part in parts if part.rows is not None])
+        _, targets, weights, _ = parts[0]
+        return targets[rows], None if weights is None else weights[rows]
+
     def _end_round(self, scores: list[Array]) -> None:
-        _, targets, weights, fold = self._held_out[0]
-        if fold is None:  # Every member scored the same rows.
-            calibration = self._task.calibrate(np.mean(scores, axis=0), targets, weights)
-        else:
-            rows = np.concatenate([part.rows for part in self._held_out if part.rows is not None])
-            weights = None if weights is None else weights[rows]
-            calibration = self._task.calibrate(np.concatenate(scores), targets[rows], weights)
+        pooled = np.mean(scores, axis=0) if self._shares_rows else np.concatenate(scores)
+        calibration = self._task.calibrate(pooled, *self._truth())
         self.losses.append(calibration.loss)
         if calibration.loss < self._best[0].loss:
             self._best = calibration, [average.copy() for average in self._averages()]
@@ -101,21 +130,54 @@ class Bagging:
         return [member.average.engine.parameters for member in self._members]
 
 
-def _take_turn(seconds: float, cancelled: Event, member: Member, held_out: Data) -> Array:
-    """Train a member for a round, and return its raw scores on its held-out rows."""
-    member.train_round(seconds, cancelled)
-    scores = member.average.engine.predict(held_out.X, None, 1, held_out.rows, True)
-    assert scores is not None  # Encoded inputs are finite.
+def _thin(rows: Array, most: int) -> Array:
+    """A fixed random sample, since a stride could fall in step with the table."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, max(most, 1), replace=False))
+
+
+def _for_share(recipe: Recipe, share: float) -> Recipe:
+    """A much smaller training set gets fewer steps, so that its rounds are as many epochs."""
+    return recipe if share > 0.75 else replace(recipe, steps=math.ceil(share * recipe.steps))
+
+
+def _take_turn(member: Member, held_out: Data | None, seconds: float, cancelled: Event) -> Array:
+    """Train a member for a round, and return its raw scores on any held-out rows."""
+    member.train_round(max(seconds, _SHORTEST_TURN), cancelled)
+    if held_out is None or held_out.rows is None:
+        return np.empty(0)
+    scores = np.empty((len(held_out.rows), member.average.sizes[-1]), np.float32)
+    for start in range(0, len(scores), CHUNK_ROWS):
+        if not cancelled.is_set():
+            chunk = slice(start, start + CHUNK_ROWS)
+            member.average.engine.predict(held_out.X, scores[chunk], 1, held_out.rows[chunk], True)
     return scores
 
 
-def _deal_folds(
-    target: Array, spare: Array, folds: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    """Folds of the spare rows, each spanning the target's range; dealt afresh when they run out."""
-    while True:
-        rows = rng.permutation(np.flatnonzero(spare))
-        # Ranks are blurred, or distinct targets would be dealt the same way every time.
-        ranks = target[rows].argsort(kind="stable").argsort() + rng.uniform(0, 2, len(rows))
-        rows = rows[ranks.argsort()]
-        yield from (np.sort(rows[first::folds]) for first in range(min(folds, len(rows))))
+def _in_threads(jobs: Sequence[Callable[[Event], Array]], threads: int) -> list[Array]:
+    """Run jobs that heed a cancellation. An executor would refuse once the main thread ends."""
+    cancelled, waiting = Event(), list(enumerate(jobs))
+    finished: SimpleQueue[tuple[int, Array | Exception]] = SimpleQueue()
+
+    def work(first: int) -> None:
+        for at, job in waiting[first::threads]:
+            try:
+                finished.put((at, job(cancelled)))
+            except Exception as error:
+                finished.put((at, error))
+
+    workers = [Thread(target=work, args=[first]) for first in range(min(threads, len(jobs)))]
+    results = {}
+    try:
+        for worker in workers:
+            worker.start()
+        for at, result in (finished.get() for _ in jobs):
+            if isinstance(result, Exception):
+                raise result
+            results[at] = result
+    finally:
+        cancelled.set()
+        for worker in filter(Thread.is_alive, workers):
+            worker.join()
+    return [results[at] for at in range(len(jobs))]

@@ -1,268 +1,171 @@
-"""The types of column: how each is recognised in training data, and how each is read."""
+"""One column: how its kind is learned from training data, and how it is read from then on."""
 
 import math
 import re
-import reprlib
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import UTC
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _cells
-from ._frames import Coded, Instants, RawColumn
+from . import _cells, _formats, _levels
+from ._cells import Kind
+from ._frames import Coded, Instants, RawColumn, as_coded
+from ._messages import tell
 
-Kind = Literal["number", "date", "zoned date", "duration", "category", "empty"]
-T = TypeVar("T")
-
-# The code of a missing, rare or unseen category.
-UNKNOWN = 0
-# Bounds the schema and the embedding that is built on it.
-MAX_LEVELS = 4096
-# Up to this many distinct values make a plausible set of labels, whatever they look like.
-FEW_LEVELS = 32
-
-_AMBIGUOUS = -1
-_ZERO_PADDED_OR_LONG = re.compile(r"\s*(0\d+|\d{16,})\s*")
-_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([,.]\d+)?\s?[%$€£]?\)?")
-_LOCAL_DATE = re.compile(
-    r"\d\d?[-/. ](\d\d?|[A-Z][a-z]{2,8})[-/. ](\d{4}|\d\d)\b.*|\d{4}/\d\d?/\d\d?\b.*"
-    r"|[A-Z][a-z]{2,8} \d\d?, \d{4}\b.*"
-)
-_QUANTITY = re.compile(r"-?\d+([.,]\d+)? [^\d\s]{1,5}|[A-Z]{3} -?\d+[.,]\d+|-?\d+ days? .*")
-# Common categories that pandas.read_csv turns into NaN by default.
-_READ_AS_NULL = frozenset(["None", "NA", "N/A", "n/a", "null", "NULL"])
+_CODE = re.compile(r"\s*(0\d+|\d{16,})\s*")
+_FORMAT_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
 class Column:
-    """What was learned about one column. ``name`` is its position if the table had no names."""
+    """What was learned about one column. ``name`` is its position if the table had no names.
+
+    Numbers or dates have ``codes`` too if words such as "<0.4" stood among them. ``gaps`` and
+    ``rare`` are the shares of training rows that were missing, and that had a rare level.
+    """
 
     name: str | int
     kind: Kind
-    levels: tuple[str, ...] = ()
-
-    def read(self, raw: RawColumn) -> NDArray[Any]:
-        """Codes for categories; otherwise floats, which are seconds for dates and durations."""
-        quick = self._read_typed_array(raw)
-        if quick is not None:
-            return quick
-        coded = _as_coded(raw)
-        dtype = np.int32 if self.kind == "category" else np.float64
-        return np.array(_map_values(self.read_cell, coded, self.name), dtype)[coded.codes]
-
-    def read_cell(self, value: Any) -> float:
-        """As ``read``, for one value. An error does not say where the value was."""
-        if self.kind == "number":
-            return _cells.read_number(value)
-        if self.kind == "category":
-            return self._code(value)
-        if self.kind == "duration":
-            return _cells.read_duration(value)
-        return _cells.read_instant(value, has_zone=self.kind == "zoned date")
-
-    def _read_typed_array(self, raw: RawColumn) -> NDArray[Any] | None:
-        """Convert in bulk if the type is right and nothing needs reporting."""
-        if isinstance(raw, Instants):
-            if self.kind != ("zoned date" if raw.has_zone else "date"):
-                return None
-            elapsed = raw.values.astype("datetime64[us]") - np.datetime64(0, "us")
-            return np.asarray(elapsed / np.timedelta64(1, "s"))
-        if isinstance(raw, Coded):
-            return None
-        if raw.dtype.kind == "m":
-            return np.asarray(raw / np.timedelta64(1, "s")) if self.kind == "duration" else None
-        if self.kind != "number":
-            return None
-        numbers = raw.astype(np.float64, copy=False)
-        return None if np.isinf(numbers).any() else numbers
-
-    def _code(self, value: Any) -> int:
-        label = _cells.read_label(value)
-        is_text = isinstance(value, str)
-        code = self._code_of_label.get(label, UNKNOWN)
-        if not label and self._words_for_null:
-            warnings.warn(
-                f"Column {self.name!r} has missing values, and also the category "
-                f"{self._words_for_null[0]!r}. If pandas.read_csv made one into the other, pass it "
-                "keep_default_na=False.",
-                stacklevel=1,
-            )
-        spelled = None if is_text and code != UNKNOWN else _cells.spelled_value(label)
-        if spelled is None:
-            return code
-        codes = self._code_of_value
-        code = codes.get(spelled) or codes.get(_in_float32(spelled), UNKNOWN)
-        if is_text:
-            return UNKNOWN if code == _AMBIGUOUS else code
-        if code == _AMBIGUOUS:
-            spellings = [level for level in self.levels if _cells.spelled_value(level) == spelled]
-            raise ValueError(f"it could be any of the categories {spellings}. Pass it as text.")
-        if code == UNKNOWN and isinstance(value, float) and 2**53 < abs(value) < math.inf:
-            raise ValueError("a float this large has lost its last digits. Pass it as text.")
-        if code == UNKNOWN and self._local_spellings:
-            raise ValueError(
-                f"the categories are text such as {self._local_spellings[0]!r}, and there is no "
-                "telling which one this is. Pass it as text."
-            )
-        return code
+    format: str = ""
+    codes: _levels.Codes = field(default_factory=dict)
+    gaps: float = 0.0
+    rare: float = 0.0
 
     @cached_property
-    def _code_of_label(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels, start=1)}
+    def missing_code(self) -> int:
+        return self.codes.get(_levels.digest(""), _levels.NEW_GAP)
 
-    @cached_property
-    def _code_of_value(self) -> dict[Any, int]:
-        """Lets 7, 7.0 and "7.0" find the level "007", unless "07" is a level too. So do dates."""
-        values = {code: _cells.spelled_value(level) for level, code in self._code_of_label.items()}
-        exact = _codes_by_value(values)
-        return _codes_by_value({code: _in_float32(value) for code, value in values.items()}) | exact
+    def read_numbers(self, raw: RawColumn) -> NDArray[np.float64]:
+        """Floats, which are seconds for dates and durations, with NaN for a missing value."""
+        if _typed_kind(raw) == self.kind and self.format[1:] != "%":
+            values = raw.values - np.datetime64(0, "us") if isinstance(raw, Instants) else raw
+            array = np.asarray(values)
+            numbers = array / np.timedelta64(1, "s") if array.dtype.kind == "m" else array
+            if not np.isinf(numbers).any():
+                return np.asarray(numbers, np.float64)
+        coded = as_coded(raw)
+        return np.array(coded.map(self.number, self.name), np.float64)[coded.codes]
 
-    @cached_property
-    def _local_spellings(self) -> list[str]:
-        """The levels that are numbers or dates in some local format, if most of them are such."""
-        local = [
-            level
-            for level in self.levels
-            if _cells.spelled_value(level) is None
-            and (_FORMATTED_NUMBER.fullmatch(level) or _LOCAL_DATE.fullmatch(level))
-        ]
-        return local if 2 * len(local) >= len(self.levels) else []
+    def read_codes(self, raw: RawColumn) -> NDArray[np.int32]:
+        coded = as_coded(raw)
+        return np.array(coded.map(self.code, self.name), np.int32)[coded.codes]
 
-    @cached_property
-    def _words_for_null(self) -> list[str]:
-        return [level for level in self.levels if level in _READ_AS_NULL]
+    def number(self, value: Any) -> float:
+        """One value's number. An error does not say where the value was."""
+        kind, number = _formats.read(value, self.format)
+        if math.isinf(number):
+            raise ValueError("infinity cannot be used. Replace it with a finite number or NaN.")
+        if kind == "number" and self.format[1:] == "%" and number and "%" not in str(value):
+            raise ValueError("the column holds percentages, such as '5%'. Write this as one.")
+        if kind in (self.kind, "empty"):
+            return float(number)
+        if "date" in kind and "date" in self.kind:
+            raise ValueError("some of the column's dates have a time zone, and others have none.")
+        if self.codes and isinstance(value, str):
+            return math.nan
+        spelling = f" in the format {self.format!r}" if self.format else ", plainly written"
+        raise ValueError(f"at fit the column held {self.kind}s{spelling}. Convert this to one.")
+
+    def code(self, value: Any) -> int:
+        return _levels.find(self.codes, self.word(value))
+
+    def word(self, value: Any) -> Any:
+        """The value, unless the column takes it as a number, a date or a gap among those."""
+        is_word = self.kind == "category" or (
+            _formats.read(value, self.format).kind not in (self.kind, "empty")
+        )
+        return value if is_word else ""
 
 
-def _codes_by_value(values: dict[int, Any]) -> dict[Any, int]:
-    codes: dict[Any, int] = {}
-    for code, value in values.items():
-        codes[value] = _AMBIGUOUS if value in codes else code
-    return codes
-
-
-def _in_float32(value: Any) -> Any:
-    """A fraction as a float32 column would hold it; anything else as it is."""
-    return float(np.float32(value)) if isinstance(value, float) else value
-
-
-def learn_column(
-    name: str | int, raw: RawColumn, categorical: bool, warn: Callable[[str], None]
-) -> Column:
-    """Choose a column's type from its training values; ``warn`` hears of any doubtful choice."""
+def learn_column(name: str | int, raw: RawColumn, categorical: bool) -> Column:
+    """Choose how to read a column from its training values, and tell of any doubtful choice."""
     if categorical or (isinstance(raw, Coded) and raw.declared_categorical):
-        return _learn_levels(name, _as_coded(raw))
+        return _with_levels(Column(name, "category"), as_coded(raw))
     if isinstance(raw, Coded):
-        kind = _kind_of_values(name, raw, warn)
-        return _learn_levels(name, raw) if kind == "category" else Column(name, kind)
-    if np.isnan(raw.values if isinstance(raw, Instants) else raw).all():
-        return Column(name, "empty")
+        return _learn_from_values(name, raw)
+    values = raw.values if isinstance(raw, Instants) else raw
+    gaps = float(np.isnan(values).mean())
+    form = _formats.BOOLEAN if values.dtype == bool else ""
+    return Column(name, _typed_kind(raw) if gaps < 1 else "empty", form, gaps=gaps)
+
+
+def _typed_kind(raw: RawColumn) -> Kind:
     if isinstance(raw, Instants):
-        return Column(name, "zoned date" if raw.has_zone else "date")
-    return Column(name, "duration" if raw.dtype.kind == "m" else "number")
-
-
-def _kind_of_values(name: str | int, coded: Coded, warn: Callable[[str], None]) -> Kind:
-    kinds = _map_values(_cells.kind_of, coded, name)
-    present = [value for value, kind in zip(coded.values, kinds, strict=True) if kind != "missing"]
-    found = {kind for kind in kinds if kind != "missing"}
-    texts = [value.strip() for value in present if isinstance(value, str)]
-    many = len(present) > FEW_LEVELS
-    all_text, has_fractions = len(texts) == len(present), any("." in text for text in texts)
-    if not found:
-        return "empty"
-    if not has_fractions and any(map(_ZERO_PADDED_OR_LONG.fullmatch, texts)):
-        return "category"  # Postcodes and account numbers.
-    if found == {"number"}:
-        if has_fractions or not all_text:
-            return "number"
-        if many:
-            warn(
-                f"Column {name!r} holds whole numbers as text, and is read as numbers. If they "
-                "are labels, give the column a categorical type."
-            )
-        return "number" if many else "category"
-    if len(found) == 1 and (only := next(iter(found))) != "text":
-        return only
-    if "text" not in found and not all_text:
-        raise ValueError(
-            f"Column {name!r} of X mixes {' and '.join(sorted(found))} values; give it one type."
-        )
-    if many:
-        _refuse_damaged_values(name, coded, kinds, len(present))
-        for pattern, meaning in ((_LOCAL_DATE, "dates in a local format"), (_QUANTITY, "amounts")):
-            if texts and all(map(pattern.fullmatch, texts)):
-                warn(
-                    f"Column {name!r} looks like {meaning}, such as {texts[0]!r}, and is read as "
-                    "categories. Convert it to make use of their order."
-                )
-    return "category"
-
-
-def _refuse_damaged_values(
-    name: str | int, coded: Coded, kinds: list[_cells.CellKind], n_present: int
-) -> None:
-    """Refuse numbers or dates that some odd spellings would demote to unordered labels."""
-    odd = [position for position, kind in enumerate(kinds) if kind == "text"]
-    formatted = _count_matches(_FORMATTED_NUMBER, (coded.values[position] for position in odd))
-    n_dates = kinds.count("date") + kinds.count("zoned date")
-    n_numbers = kinds.count("number") + formatted
-    if odd and max(n_numbers, n_dates) >= 0.9 * n_present:
-        meaning = "numbers, like -1234.5" if n_numbers > n_dates else "dates, like 2024-12-31"
-        raise ValueError(
-            f"{_locate(coded, odd[0], name)}: the column looks like {meaning}, but this is not "
-            "written as one. Convert the column, or give it a categorical type if it holds labels."
-        )
-
-
-def _count_matches(pattern: re.Pattern[str], values: Iterable[Any]) -> int:
-    return sum(pattern.fullmatch(str(value).strip()) is not None for value in values)
-
-
-def _learn_levels(name: str | int, coded: Coded) -> Column:
-    labels = _map_values(_cells.read_label, coded, name)
-    counts: Counter[str] = Counter()
-    for label, count in zip(labels, np.bincount(coded.codes).tolist(), strict=False):
-        if label and count:
-            counts[label] += count
-    # Among many levels, one that is seen once can only be memorised.
-    least = 1 if len(counts) <= FEW_LEVELS else 2
-    common = [label for label, count in counts.items() if count >= least]
-    common.sort(key=lambda label: (-counts[label], label))
-    levels = tuple(sorted(common[:MAX_LEVELS]))
-    return Column(name, "category", levels) if levels else Column(name, "empty")
-
-
-def _as_coded(raw: RawColumn) -> Coded:
+        return "zoned date" if raw.has_zone else "date"
     if isinstance(raw, Coded):
-        return raw
-    distinct, codes = np.unique(
-        raw.values if isinstance(raw, Instants) else raw, return_inverse=True
-    )
-    if isinstance(raw, Instants) and raw.has_zone:
-        moments = distinct.astype("datetime64[us]").tolist()
-        return Coded([moment and moment.replace(tzinfo=UTC) for moment in moments], codes)
-    return Coded(list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist(), codes)
+        return "category"
+    return "duration" if raw.dtype.kind == "m" else "number"
 
 
-def _map_values(reader: Callable[[Any], T], coded: Coded, name: str | int) -> list[T]:
-    results = []
-    for position, value in enumerate(coded.values):
-        try:
-            results.append(reader(value))
-        except (TypeError, ValueError) as error:
-            if (coded.codes == position).any():
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"{_locate(coded, position, name)}: {error}") from None
-            results.append(reader(None))  # A declared category that no row uses.
-    return results
+def _learn_from_values(name: str | int, coded: Coded) -> Column:
+    texts = [value for value in coded.values if isinstance(value, str)]
+    form, *rivals = _formats.best_formats(texts[:: len(texts) // _FORMAT_SAMPLE + 1]) or [""]
+    cells = coded.map(lambda value: _formats.read(value, form), name)
+    rows = Counter[Kind]()
+    commonest_word = 0
+    for cell, count in zip(cells, coded.counts(), strict=True):
+        rows[cell.kind] += count
+        commonest_word = max(commonest_word, count * (cell.kind == "category"))
+    gaps, words = rows.pop("empty", 0), rows.pop("category", 0)
+    if not rows and not words:
+        return Column(name, "empty")
+    present = [value for value in coded.values if not _cells.is_missing(value)]
+    all_text = all(isinstance(value, str) for value in present)
+    if len(rows) > 1 and not words and not all_text:
+        raise ValueError(f"Column {name!r} of X mixes {' and '.join(sorted(rows))} values.")
+
+    kind, count = rows.most_common(1)[0] if rows else ("category", 0)
+    whole = kind == "number" and all_text and not form and not any("." in text for text in present)
+    # One word may stand for most rows, as "none found" does. Postcodes are not amounts.
+    if count <= words - commonest_word or (whole and any(map(_CODE.fullmatch, present))):
+        return _with_levels(Column(name, "category"), coded)
+    if any(str(value).strip().lower() in ("true", "false") for value in present[:2]):
+        form = form or _formats.BOOLEAN
+    elif whole and not words and len(present) == sum(bool(text.strip()) for text in texts):
+        tell(
+            f"Column {name!r} holds whole numbers as text, and is read as numbers. If they are "
+            "labels, list it in categorical_features."
+        )
+    if rivals:
+        doubt = "its decimal mark" if kind == "number" else "the order of day and month or year"
+        tell(
+            f"Column {name!r}, with values such as {present[0]!r}, leaves {doubt} open. It is read "
+            f"as {form!r}; if {rivals[0]!r} is meant, convert it first."
+        )
+    column = Column(name, kind, form, gaps=1 - count / len(coded.codes))
+    return column if count + gaps == len(coded.codes) else _with_levels(column, coded)
 
 
-def _locate(coded: Coded, position: int, name: str | int) -> str:
-    row = np.argmax(coded.codes == position)
-    return f"X has {reprlib.repr(coded.values[position])} in row {row}, column {name!r}"
+def _with_levels(column: Column, coded: Coded) -> Column:
+    labels = coded.map(lambda value: _cells.label(column.word(value)), column.name)
+    counts = Counter[str]()
+    for label, count in zip(labels, coded.counts(), strict=True):
+        counts[label] += count
+    levels = _levels.gather(counts)
+    chosen = _levels.choose(levels)
+    learnable = {label for level in chosen if levels[level] > 1 for label in level} | {""}
+    lost = [at for at, label in enumerate(labels) if label not in learnable]
+    n_lost = sum(counts[label] for label in counts.keys() - learnable)
+    n_rows, n_gaps = len(coded.codes), counts[""]
+    if column.kind != "category":
+        column = replace(column, codes=_levels.index(chosen))
+        coded.map(column.number, column.name)  # An error comes before any warning.
+        if lost:
+            tell(
+                f"{coded.locate(lost, column.name)}, which holds {column.kind}s. {n_lost:,} such "
+                "values are not written like the rest, and count as missing. Correct them."
+            )
+        return column
+    if n_lost >= 10 and 2 * n_lost > n_rows - n_gaps:
+        tell(
+            f"{coded.locate(lost, column.name)}. {n_lost:,} of its {n_rows - n_gaps:,} values are "
+            "as rare as this one, so as categories they teach next to nothing. Convert numbers or "
+            "dates, drop identifiers, and if these are whole lines, check the file's separator."
+        )
+    if not any(level[0] for level in chosen):
+        return Column(column.name, "empty")
+    rare = max(n_lost, sum(count for count in levels.values() if count <= 3)) / n_rows
+    return replace(column, codes=_levels.index(chosen), gaps=n_gaps / n_rows, rare=rare)

@@ -10,6 +10,7 @@ import numpy as np
 from fastmlp._core.records import Array, Table
 
 from ._columns import Features
+from ._rounding import coarsen
 
 # Bounds the temporary arrays, and keeps them in cache.
 CHUNK_ROWS = 4096
@@ -44,10 +45,12 @@ class Encoding:
             if len(known) and known[0] < known[-1]:
                 low, median, high = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
                 ranks = np.linspace(0, len(known) - 1, intervals + 1).round().astype(np.intp)
+                exact = np.unique(known[ranks])
+                knots, spread = _coarse_knots(exact), high - low or float(exact[-1] - exact[0]) / 2
                 encoding.numbers.append(at)
-                encoding.medians.append(median)
-                encoding.spreads.append(high - low or float(known[-1] - known[0]) / 2)
-                encoding.knots.append(np.unique(known[ranks]).tolist())
+                encoding.medians.append(float(np.interp(median, exact, knots)))
+                encoding.spreads.append(coarsen(spread, spread / 100))
+                encoding.knots.append(knots)
         for at, codes in enumerate(features.codes.T):
             if codes.min() < codes.max():
                 has_signs = category_sizes[at] <= len(_SIGN_OF_CODE)
@@ -102,3 +105,9 @@ class Encoding:
             for slot, knots in enumerate(self.knots)
             if len(knots) > 2
         ]
+
+
+def _coarse_knots(knots: Array) -> list[float]:
+    """Each moved by a small part of the way to its nearer neighbour."""
+    gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+    return list(map(coarsen, knots.tolist(), (np.minimum(gaps[:-1], gaps[1:]) / 30).tolist()))

@@ -5,8 +5,9 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, Self
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Generic, Literal, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -19,36 +20,16 @@ from fastmlp._core.records import Array, Data
 from fastmlp.estimators._class_weight import weights_by_class
 from fastmlp.io import archive
 
-from . import _files, _targets
-from ._bagging import Bagging
-from ._columns import Features, Schema
+from . import _files, _folds, _migration, _recipe, _targets
+from ._columns import Schema
 from ._encoding import Encoding
-from ._member import blank_network
-from ._model import Ensemble, Model, TaskT
-from ._recipe import Recipe, choose_recipe
-from ._tasks import Classification, Regression
+from ._examples import Examples
+from ._fitting import Fitting
+from ._messages import tell
+from ._model import Model, TaskT
+from ._tasks import LOSSES, Classification, Regression
 
-
-class _Examples(NamedTuple):
-    features: Features
-    y: Array
-    weights: Array
-
-    def that_count(self) -> "_Examples":
-        """Without the rows of no weight, and with a mean weight of 1."""
-        kept = self.weights > 0
-        if not kept.any():
-            raise ValueError("There are no rows, or all their weights are zero.")
-        rows = slice(None) if kept.all() else kept
-        weights = self.weights[rows] / self.weights.max()
-        return _Examples(self.features.take(rows), self.y[rows], weights / weights.mean())
-
-    def encode(self, encoding: Encoding, task: Classification | Regression) -> Data:
-        weights = None if (self.weights == 1).all() else self.weights
-        return Data(encoding.encode(self.features), task.encode(self.y), weights)
-
-
-_Weighing = Callable[[_Examples], _Examples]
+_Weighing = Callable[[Examples], Examples]
 
 
 class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[misc]
@@ -60,6 +41,7 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         effort: float,
         time_limit: float | None,
         categorical_features: Collection[str | int] | None,
+        cv: Any,
         n_jobs: int | None,
         progress: bool | None,
         random_state: Any,
@@ -67,12 +49,19 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         self.effort = effort
         self.time_limit = time_limit
         self.categorical_features = categorical_features
+        self.cv = cv
         self.n_jobs = n_jobs
         self.progress = progress
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, validation: Sequence[Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        validation: Sequence[Any] | None = None,
     ) -> Self:
         """Learn from a table. After Ctrl-C, the estimator holds the best model so far.
 
@@ -80,75 +69,58 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             X: A pandas or Polars frame, an array, a dict of columns or a list of rows.
             y: The labels or targets.
             sample_weight: A weight of 0 or more for each row.
+            groups: A label for each row, such as its customer. A group is never split over folds.
             validation: `(X, y)` or `(X, y, sample_weight)`, on which to choose when to stop and
                 to calibrate. Without it, cross-validation does both.
         """
-        deadline = math.inf
+        started, limit = time.monotonic(), math.inf
         if self.time_limit is not None:
-            deadline = time.monotonic() + _settings.positive("time_limit", self.time_limit)
+            limit = _settings.positive("time_limit", self.time_limit)
         threads = self._threads() or _machine.default_threads()
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-
-        categorical = () if self.categorical_features is None else self.categorical_features
-        schema = Schema.learn(X, categorical)
-        given = self._read(schema, X, y, sample_weight)
-        task = self._learn_task(given)
-        weigh = self._weighing(given, task)
-        training = weigh(given).that_count()
-        recipe: Recipe = self._choose_recipe(len(training.y), task)
-        encoding = Encoding.learn(training.features, schema.category_sizes, recipe.intervals)
-
-        held_out = None
-        if validation is not None:
-            if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-                raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-            try:
-                _targets.require_same_columns(validation[1], y)
-                examples = weigh(self._read(schema, *validation))
-                held_out = examples.that_count().encode(encoding, task)
-            except ValueError as error:
-                raise ValueError(f"In the validation data: {error}") from None
-
-        tables = encoding.tables(schema.category_sizes)
-        new_network = partial(blank_network, encoding.n_inputs, tables, task, recipe)
-        bagging = Bagging(new_network, task, recipe, training.encode(encoding, task), held_out, rng)
+        fittings = self._prepare(X, y, sample_weight, groups, validation, limit, threads)
 
         def keep_best() -> None:
-            self._model = Model(schema, encoding, task, Ensemble(bagging.finish()), bagging.losses)
+            model, *others = (fitting.finish() for fitting in fittings)
+            self._adopt(replace(model, intervals=others[0] if others else None))
 
+        # However long reading took, training gets some time.
+        deadline = max(started + limit, time.monotonic() + limit / 3)
         try:
-            bagging.train(threads, deadline, self.progress)
+            for done, fitting in enumerate(fittings):
+                now = time.monotonic()
+                fitting.train(
+                    threads, now + (deadline - now) / (len(fittings) - done), self.progress
+                )
         except KeyboardInterrupt:
             keep_best()
             raise
         keep_best()
+        if any(fitting.ran_out_of_time for fitting in fittings):
+            tell(
+                f"Within time_limit={limit:g} the model learned nothing: on held-out rows it is no "
+                "better than a constant. Allow more time."
+            )
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its preprocessing, to a file that `fastmlp.load` opens."""
         settings, arrays = _files.export_model(self._fitted())
         settings["parameters"] = _files.export_parameters(self.get_params())
-        kind = "TabularClassifier" if is_classifier(self) else "TabularRegressor"
-        archive.write(path, kind, settings, arrays)
+        classifies = is_classifier(self)
+        kind: Any = TabularClassifier if classifies else TabularRegressor
+        archive.write(path, kind.__name__, settings, arrays, kind._restore)
 
     @classmethod
-    def _restore(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
+    def _restore(cls, file: archive.Archive) -> Self:
+        settings = _migration.from_version_1(file.settings) if file.version == 1 else file.settings
         estimator = cls(**_files.restore_parameters(settings["parameters"]))
-        estimator._model = _files.restore_model(settings, arrays, is_classifier(estimator))
+        estimator._adopt(_files.restore_model(settings, file.arrays, is_classifier(estimator)))
         return estimator
 
     @property
     def n_features_in_(self) -> int:
         """How many columns the training table had."""
         return len(self._fitted().schema.columns)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """The training table's column names, if it had any."""
-        names = self._fitted().schema.names
-        if names is None:
-            raise AttributeError("The training table had no column names.")
-        return np.array(names, object)
 
     @property
     def column_kinds_(self) -> dict[str | int, str]:
@@ -176,20 +148,99 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
     def _threads(self) -> int | None:
         return None if self.n_jobs is None else _settings.threads(effective_n_jobs(self.n_jobs))
 
-    def _choose_recipe(self, rows: int, task: TaskT) -> Recipe:
+    def _choose_recipe(self, rows: int, task: TaskT) -> _recipe.Recipe:
         effort = _settings.positive("effort", self.effort)
-        return choose_recipe(rows, task.outputs, is_classifier(self), effort)
+        return _recipe.choose_recipe(rows, task.outputs, is_classifier(self), effort)
 
-    def _read(self, schema: Schema, X: Any, y: Any, sample_weight: Any = None) -> _Examples:
+    def _adopt(self, model: Model[TaskT]) -> None:
+        self._model = model
+        self.__dict__.pop("feature_names_in_", None)
+        if model.schema.names:
+            self.feature_names_in_ = np.array(model.schema.names, object)
+
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        validation: Sequence[Any] | None,
+        seconds: float,
+        threads: int,
+    ) -> list[Fitting]:
+        """Check and read everything, and set up an ensemble for each task."""
+        if self.cv is not None and validation is not None:
+            raise ValueError("cv and validation both choose the held-out rows; give only one.")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        categorical = () if self.categorical_features is None else self.categorical_features
+        schema = Schema.learn(X, categorical)
+        given = self._read(schema, X, y, sample_weight, groups, is_training=True)
+        tasks = self._learn_tasks(given)
+        weigh = self._weighing(given, tasks[0])
+        training = weigh(given).that_count()
+
+        most = _recipe.affordable_rows(len(schema.columns), seconds)
+        if len(training.y) > most:
+            sample = np.sort(rng.choice(len(training.y), int(most), replace=False))
+            training = training.take(sample).that_count()
+        has_splitter = not (self.cv is None or isinstance(self.cv, Integral))
+        if not has_splitter:
+            training = training.without_copies(tasks[0])
+        recipes = [self._choose_recipe(len(training.y), task) for task in tasks]
+        encoding = Encoding.learn(training.features, schema.category_sizes, recipes[0].intervals)
+
+        fittings = []
+        for task, recipe in zip(tasks, recipes, strict=True):
+            recipe = _recipe.within_time(recipe, encoding.n_inputs, seconds / len(tasks), threads)
+            folds = held_out = None
+            if has_splitter:
+                folds = _folds.split(self.cv, given, training.places, max(recipe.members, 2))
+            elif self.cv is not None:
+                recipe = replace(recipe, folds=_settings.count("cv", self.cv, 2))
+            elif validation is not None:
+                held_out = self._read_validation(validation, y, schema, weigh, encoding, task)
+            fittings.append(Fitting(schema, encoding, task, recipe, training, held_out, folds, rng))
+        return fittings
+
+    def _read_validation(
+        self,
+        validation: Sequence[Any],
+        y: Any,
+        schema: Schema,
+        weigh: _Weighing,
+        encoding: Encoding,
+        task: TaskT,
+    ) -> Data:
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
+        try:
+            _targets.require_same_columns(validation[1], y)
+            return weigh(self._read(schema, *validation)).that_count().encode(encoding, task)
+        except ValueError as error:
+            raise ValueError(f"In the validation data: {error}") from None
+
+    def _read(
+        self,
+        schema: Schema,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        is_training: bool = False,
+    ) -> Examples:
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        features, y = schema.read(X), self._read_targets(y)
+        _targets.point_out_misalignment(X, y=y, sample_weight=sample_weight, groups=groups)
+        features, y = schema.read(X, is_training), self._read_targets(y)
         if len(y) != len(features.numbers):
             raise ValueError(f"X has {len(features.numbers)} rows, but y has {len(y)}.")
-        return _Examples(features, y, _targets.read_weights("sample_weight", sample_weight, len(y)))
+        weights = _targets.read_weights("sample_weight", sample_weight, len(y))
+        return Examples(
+            features, y, weights, np.arange(len(y)), _targets.read_groups(groups, len(y))
+        )
 
-    def _weighing(self, training: _Examples, task: TaskT) -> _Weighing:
+    def _weighing(self, training: Examples, task: TaskT) -> _Weighing:
         """A function that applies any weights that depend on the target."""
         return lambda rows: rows
 
@@ -197,7 +248,8 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
     def _read_targets(self, y: Any) -> Array: ...
 
     @abstractmethod
-    def _learn_task(self, training: _Examples) -> TaskT: ...
+    def _learn_tasks(self, training: Examples) -> list[TaskT]:
+        """The task of `predict`, and then that of the intervals if it is another."""
 
 
 class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # type: ignore[misc]
@@ -209,6 +261,8 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
         class_weight: A weight for each label, or "balanced" to make the classes count equally.
             The probabilities then describe the weighted classes.
         categorical_features: Names or positions of columns that hold labels, whatever their type.
+        cv: A scikit-learn splitter, or a number, for the folds that choose when to stop and
+            calibrate. Use `TimeSeriesSplit()` for rows in order of time.
         n_jobs: How many threads to use; by default, one for each core. The model is the same.
         progress: Show a progress bar: always, never, or (None) on a terminal after a second.
         random_state: A seed or a `RandomState`, for a repeatable fit.
@@ -221,6 +275,7 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
         time_limit: float | None = None,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
         categorical_features: Collection[str | int] | None = None,
+        cv: Any = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
         random_state: Any = None,
@@ -229,6 +284,7 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
             effort=effort,
             time_limit=time_limit,
             categorical_features=categorical_features,
+            cv=cv,
             n_jobs=n_jobs,
             progress=progress,
             random_state=random_state,
@@ -243,7 +299,8 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
     def predict(self, X: Any) -> Array:
         """The likeliest label of each row."""
         model = self._fitted()
-        return np.asarray(model.task.classes[model.predict(X, self._threads()).argmax(axis=1)])
+        likeliest = model.predict(X, self._threads(), lambda chances: chances.argmax(axis=1))
+        return np.asarray(model.task.classes[likeliest])
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities of shape (rows, classes)."""
@@ -252,10 +309,10 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
     def _read_targets(self, y: Any) -> Array:
         return _targets.read_labels(y)
 
-    def _learn_task(self, training: _Examples) -> Classification:
-        return Classification(np.unique(training.y))
+    def _learn_tasks(self, training: Examples) -> list[Classification]:
+        return [Classification(_targets.distinct_labels(training.y))]
 
-    def _weighing(self, training: _Examples, task: Classification) -> _Weighing:
+    def _weighing(self, training: Examples, task: Classification) -> _Weighing:
         if self.class_weight is None:
             return super()._weighing(training, task)
         if isinstance(self.class_weight, str):
@@ -274,9 +331,12 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
     Args:
         effort: Trades time for accuracy; the time of a fit is roughly proportional to it.
         time_limit: Seconds within which to fit. Training is shortened to suit.
-        quantiles: Levels between 0 and 1 for `predict_quantiles`. `predict` then gives the median
-            instead of the mean.
+        loss: What `predict` estimates: the mean by "squared_error", the median by
+            "absolute_error", or the mean of counts by "poisson".
+        quantiles: Levels between 0 and 1 for `predict_quantiles`.
         categorical_features: Names or positions of columns that hold labels, whatever their type.
+        cv: A scikit-learn splitter, or a number, for the folds that choose when to stop and
+            calibrate. Use `TimeSeriesSplit()` for rows in order of time.
         n_jobs: How many threads to use; by default, one for each core. The model is the same.
         progress: Show a progress bar: always, never, or (None) on a terminal after a second.
         random_state: A seed or a `RandomState`, for a repeatable fit.
@@ -287,8 +347,10 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
         *,
         effort: float = 1.0,
         time_limit: float | None = None,
+        loss: Literal["squared_error", "absolute_error", "poisson"] = "squared_error",
         quantiles: Sequence[float] | None = None,
         categorical_features: Collection[str | int] | None = None,
+        cv: Any = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
         random_state: Any = None,
@@ -297,22 +359,25 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
             effort=effort,
             time_limit=time_limit,
             categorical_features=categorical_features,
+            cv=cv,
             n_jobs=n_jobs,
             progress=progress,
             random_state=random_state,
         )
+        self.loss = loss
         self.quantiles = quantiles
 
     def predict(self, X: Any) -> Array:
         """Predictions shaped like the training targets, and within their range."""
         model = self._fitted()
         task, values = model.task, model.predict(X, self._threads())
-        points = values[:, :, task.levels.index(0.5) if task.quantiles else 0]
+        points = values[:, :, task.levels.index(0.5) if task.levels else 0]
         return points[:, 0] if task.flat else points
 
     def predict_quantiles(self, X: Any) -> Array:
         """As `predict`, with a last axis that follows `quantiles`. They never cross."""
-        model = self._fitted()
+        fitted = self._fitted()
+        model = fitted.intervals or fitted
         task = model.task
         if not task.quantiles:
             raise ValueError("Fit with quantiles first, as in quantiles=[0.05, 0.95].")
@@ -328,7 +393,16 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
     def _read_targets(self, y: Any) -> Array:
         return _targets.read_numbers(y)
 
-    def _learn_task(self, training: _Examples) -> Regression:
+    def _learn_tasks(self, training: Examples) -> list[Regression]:
+        loss = _settings.choice("loss", self.loss, LOSSES)
         levels = [] if self.quantiles is None else np.ravel(self.quantiles).tolist()
         quantiles = [_settings.positive("a quantile", level, below=1) for level in levels]
-        return Regression.learn(training.that_count().y, quantiles)
+        _, y, _, places, _ = training.that_count()
+        if loss == "absolute_error":
+            return [Regression.learn(y, loss, quantiles)]
+        if loss == "poisson" and y.min() < 0:
+            row = places[np.argwhere(y < 0)[0, 0]]
+            raise ValueError(f"y is negative at row {row}, which loss='poisson' does not allow.")
+        _targets.point_out_wild_values(y, places)
+        intervals = [Regression.learn(y, "absolute_error", quantiles)] if quantiles else []
+        return [Regression.learn(y, loss, []), *intervals]

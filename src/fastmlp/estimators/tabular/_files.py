@@ -1,63 +1,141 @@
 """Fitted models and their parameters as JSON and arrays. See docs/tabular-format.md."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
-from typing import Any
+import inspect
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from datetime import date, timedelta
+from numbers import Real
+from typing import Any, get_args
 
 import numpy as np
+from sklearn import model_selection
 
 from fastmlp._core.records import Array
 
+from ._cells import Kind
+from ._column_types import Column
 from ._columns import Features, Schema
 from ._encoding import Encoding
+from ._levels import MAX_LEVELS
+from ._messages import tell
 from ._model import Ensemble, Model
 from ._tasks import Classification, Regression, Task
 
+_INTERVALS = "intervals."
+_SPLITTERS = {
+    name: getattr(model_selection, name)
+    for name in dir(model_selection)
+    if name.endswith(("KFold", "ShuffleSplit", "SeriesSplit", "Out")) and "Repeated" not in name
+    if not name.startswith("Base")
+}
+
 
 def export_model(model: Model[Any]) -> tuple[dict[str, Any], dict[str, Array]]:
-    members, arrays = model.ensemble.export()
-    settings = {
-        "columns": model.schema.to_json(),
-        "encoding": asdict(model.encoding),
-        "members": members,
-        "held_out_losses": model.held_out_losses,
-    }
-    if isinstance(model.task, Classification):
-        return settings | {"classes": _export_labels(model.task.classes)}, arrays
-    return settings | {"targets": asdict(model.task)}, arrays
+    settings, arrays = _export_ensemble(model)
+    settings |= {"columns": export_columns(model.schema), "encoding": asdict(model.encoding)}
+    if model.intervals:
+        settings["intervals"], more = _export_ensemble(model.intervals)
+        arrays |= {_INTERVALS + name: array for name, array in more.items()}
+    return settings, arrays
 
 
 def restore_model(
     settings: dict[str, Any], arrays: dict[str, Array], classifies: bool
 ) -> Model[Any]:
-    schema = Schema.from_json(settings["columns"])
-    encoding = Encoding(**settings["encoding"])
-    ensemble = Ensemble.restore(settings["members"], arrays)
-    task: Any = (
-        Classification(_restore_labels(**settings["classes"]))
-        if classifies
-        else Regression(**settings["targets"])
-    )
-    _check_sizes(ensemble, encoding, task)
-    model = Model(schema, encoding, task, ensemble, list(map(float, settings["held_out_losses"])))
+    schema, encoding = restore_columns(settings["columns"]), Encoding(**settings["encoding"])
 
-    # A row of missing values visits every part, so that any other misfit shows now.
-    numbers = np.full((1, len(schema.number_names)), np.nan)
-    codes = np.zeros((1, len(schema.category_names)), np.int32)
-    with np.errstate(all="ignore"):
-        if not np.isfinite(model.predict_features(Features(numbers, codes), 1)).all():
-            raise ValueError("its predictions are not finite")
-    return model
+    def restore(part: dict[str, Any], prefix: str) -> Model[Any]:
+        own = {
+            name.removeprefix(prefix): array
+            for name, array in arrays.items()
+            if name.startswith(prefix + "members.")
+        }
+        task: Any = (
+            Classification(_restore_labels(**part["classes"]))
+            if classifies
+            else Regression(**part["targets"])
+        )
+        ensemble = Ensemble.restore(part["members"], own)
+        _check_sizes(ensemble, encoding, task)
+        model = Model(schema, encoding, task, ensemble, list(map(float, part["held_out_losses"])))
+        _check_predictions(model)
+        return model
+
+    intervals = restore(settings["intervals"], _INTERVALS) if "intervals" in settings else None
+    return replace(restore(settings, ""), intervals=intervals)
+
+
+def export_columns(schema: Schema) -> list[dict[str, Any]]:
+    return list(map(asdict, schema.columns))
+
+
+def restore_columns(data: Any) -> Schema:
+    if not (isinstance(data, list) and data and all(map(_describes_column, data))):
+        raise ValueError("the description of its columns is damaged")
+    return Schema(tuple(Column(**column) for column in data))
 
 
 def export_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {name: _as_json(value) for name, value in parameters.items()}
+    writers = {"cv": _export_splitter, "class_weight": _export_class_weight}
+    return {name: writers.get(name, _as_json)(value) for name, value in parameters.items()}
 
 
 def restore_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    restored = dict(parameters)
     if isinstance(pairs := parameters.get("class_weight"), list):
-        return parameters | {"class_weight": dict(pairs)}
-    return parameters
+        restored["class_weight"] = {_restore_label(label): weight for label, weight in pairs}
+    if isinstance(cv := parameters.get("cv"), dict):
+        restored["cv"] = _SPLITTERS[cv["splitter"]](**cv["arguments"])
+    return restored
+
+
+def _export_ensemble(model: Model[Any]) -> tuple[dict[str, Any], dict[str, Array]]:
+    members, arrays = model.ensemble.export()
+    settings = {"members": members, "held_out_losses": model.held_out_losses}
+    if isinstance(model.task, Classification):
+        return settings | {"classes": _export_labels(model.task.classes)}, arrays
+    return settings | {"targets": asdict(model.task)}, arrays
+
+
+def _export_class_weight(weights: Any) -> Any:
+    """As pairs, since JSON's keys can only be text."""
+    return _as_json(weights.items() if hasattr(weights, "items") else weights)
+
+
+def _export_splitter(cv: Any) -> Any:
+    if cv is None or isinstance(cv, Real):
+        return _as_json(cv)
+    if type(cv) not in _SPLITTERS.values():
+        tell("A file cannot hold this cv. The loaded model predicts alike, but has cv=None.")
+        return None
+    names = inspect.signature(type(cv)).parameters
+    arguments = {name: _as_json(getattr(cv, name)) for name in names}
+    return {"splitter": type(cv).__name__, "arguments": arguments}
+
+
+def _describes_column(data: Any) -> bool:
+    types: dict[str, Any] = {
+        "name": str | int,
+        "format": str,
+        "codes": dict,
+        "gaps": float,
+        "rare": float,
+    }
+    return (
+        isinstance(data, dict)
+        and all(isinstance(data.get(key), kind) for key, kind in types.items())
+        and data.get("kind") in get_args(Kind)
+        and all(code in range(-1, MAX_LEVELS + 1) for code in data["codes"].values())
+    )
+
+
+def _check_predictions(model: Model[Any]) -> None:
+    """A row of missing values visits every part, so that any misfit shows now."""
+    numbers = np.full((1, model.schema.n_numbers), np.nan)
+    codes = np.zeros((1, len(model.schema.coded)), np.int32)
+    with np.errstate(all="ignore"):
+        if not np.isfinite(model.predict_features(Features(numbers, codes), 1)).all():
+            raise ValueError("its predictions are not finite")
 
 
 def _check_sizes(ensemble: Ensemble, encoding: Encoding, task: Task) -> None:
@@ -67,15 +145,24 @@ def _check_sizes(ensemble: Ensemble, encoding: Encoding, task: Task) -> None:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return str(value)
+    if isinstance(value, np.datetime64 | date):
+        return {"datetime64": str(np.datetime64(value))}
+    if isinstance(value, np.timedelta64 | timedelta):
+        return {"nanoseconds": int(np.timedelta64(value, "ns").astype(np.int64))}
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, Mapping):  # As pairs, since JSON's keys can only be text.
-        return _as_json(value.items())
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [_as_json(item) for item in value]
     return None if isinstance(value, np.random.RandomState) else value
+
+
+def _restore_label(label: Any) -> Any:
+    match label:
+        case {"datetime64": text}:
+            return np.datetime64(text)
+        case {"nanoseconds": count}:
+            return np.timedelta64(count, "ns")
+    return label
 
 
 def _export_labels(labels: Array) -> dict[str, Any]:

@@ -1,20 +1,43 @@
 """Takes columns out of frames, arrays and lists, without deciding what they mean."""
 
+import reprlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from datetime import UTC
+from typing import Any, NamedTuple, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from ._messages import tell
+
+T = TypeVar("T")
+
 
 class Coded(NamedTuple):
-    """Python values stored once each: row i holds ``values[codes[i]]``."""
+    """Values stored once each, as they first appear: row i holds ``values[codes[i]]``."""
 
     values: list[Any]
     codes: NDArray[np.intp]
     declared_categorical: bool = False
+
+    def counts(self) -> list[int]:
+        return list(np.bincount(self.codes, minlength=len(self.values)).tolist())
+
+    def map(self, reader: Callable[[Any], T], name: str | int) -> list[T]:
+        """Read each value. An error gains the row and the column."""
+        results: list[T] = []
+        try:
+            results.extend(map(reader, self.values))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{self.locate([len(results)], name)}: {error}") from None
+        return results
+
+    def locate(self, positions: list[int], name: str | int) -> str:
+        row = np.isin(self.codes, positions).argmax()
+        return f"X has {reprlib.repr(self.values[self.codes[row]])} in row {row}, column {name!r}"
 
 
 class Instants(NamedTuple):
@@ -56,14 +79,15 @@ def open_frame(X: Any) -> Frame:
         return _open_named_columns(X)
     if isinstance(X, list | tuple):
         if X and all(isinstance(row, Mapping) for row in X):
-            names = dict.fromkeys(name for row in X for name in row)
-            return _open_named_columns({name: [row.get(name) for row in X] for name in names})
+            return _open_records(X)
         # As objects, or one string would turn every number into text.
         return _open_array(np.array(X, dtype=object))
     if isinstance(X, np.ndarray):
         if X.dtype.names:
             return _open_named_columns({name: X[name] for name in X.dtype.names})
         return _open_array(X)
+    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(X, pyarrow.RecordBatch):
+        X = pyarrow.table(X)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame; collect or compute it first.")
@@ -75,6 +99,30 @@ def open_frame(X: Any) -> Frame:
             frame.rows,
         )
     return _open_array(np.asarray(X))
+
+
+def as_coded(raw: RawColumn) -> Coded:
+    if isinstance(raw, Coded):
+        return raw
+    array = raw.values if isinstance(raw, Instants) else raw
+    _, firsts, codes = np.unique(array, return_index=True, return_inverse=True)
+    distinct, codes = array[np.sort(firsts)], firsts.argsort().argsort()[codes]
+    if isinstance(raw, Instants) and raw.has_zone:
+        moments = distinct.astype("datetime64[us]").tolist()
+        return Coded([moment and moment.replace(tzinfo=UTC) for moment in moments], codes)
+    return Coded(list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist(), codes)
+
+
+def _open_records(records: Sequence[Mapping[Any, Any]]) -> Frame:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    for at, record in enumerate(records):
+        if len(record) < len(keys):
+            lacking = [key for key in keys if key not in record]
+            tell(f"Row {at} of X lacks the keys {lacking}. Give None for a missing value.")
+            break
+    rows = [[record.get(key) for key in keys] for record in records]
+    names = [str(key) for key in keys]
+    return Frame(names, len(rows), len(keys), lambda at: _encode([r[at] for r in rows]), rows.copy)
 
 
 def _open_array(array: NDArray[Any]) -> Frame:
@@ -139,9 +187,6 @@ def _from_numpy(array: NDArray[Any]) -> RawColumn:
 
 def _from_pandas(series: Any) -> RawColumn:
     dtype = series.dtype
-    if dtype.name == "category":
-        codes = series.array.codes.astype(np.intp)
-        return _with_missing(dtype.categories.tolist(), codes, declared_categorical=True)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _from_numpy(series.to_numpy())
     if dtype.kind == "f":
@@ -149,11 +194,11 @@ def _from_pandas(series: Any) -> RawColumn:
     if getattr(dtype, "tz", None) is not None:
         return Instants(series.dt.tz_convert(None).to_numpy(), has_zone=True)
     try:
-        codes, distinct = series.factorize()
+        codes, distinct = series.factorize(use_na_sentinel=False)
     except (TypeError, NotImplementedError):  # Nested values, to be refused by name later.
         return _encode(series.tolist())
-    declared = hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type")
-    return _with_missing(distinct.tolist(), codes, declared)
+    declared = dtype.name == "category" or dtype.name.startswith("dictionary")
+    return Coded(np.asarray(distinct, object).tolist(), codes, declared)
 
 
 def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
@@ -172,16 +217,9 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
         return _encode(series.to_list())
     declared = dtype != nw.String
     text = series.cast(nw.String).fill_null("")
-    distinct = text.unique().to_list()
+    distinct = text.unique(maintain_order=True).to_list()
     codes = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
     return Coded(distinct, codes.to_numpy().astype(np.intp, copy=False), declared)
-
-
-def _with_missing(values: list[Any], codes: NDArray[np.intp], declared_categorical: bool) -> Coded:
-    """Give pandas' code for a missing value, -1, an entry of its own if it occurs."""
-    if not (codes < 0).any():
-        return Coded(values, codes, declared_categorical)
-    return Coded([None, *values], codes + 1, declared_categorical)
 
 
 def _encode(values: list[Any]) -> Coded:

@@ -35,6 +35,7 @@ class Member:
         self._queue = data.rows[:0]
         self._bursts = 0
         self._progress = 0.0
+        self.was_hurried = False
 
         network, self.average = new_network(), new_network()
         _initialise(network, rng)
@@ -60,6 +61,7 @@ class Member:
             batches = self._data._replace(rows=self._draw(count * self._trainer.batch_size))
             self._trainer.run_epoch(batches, self._recipe.rates(midpoints))
             due = int(steps * (time.monotonic() - started) / seconds)
+            self.was_hurried |= due > done + count
             done = min(max(done + count, due), steps)
             self._update_average(origin + share * done / steps)
 

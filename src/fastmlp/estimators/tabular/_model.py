@@ -1,5 +1,6 @@
 """A fitted model: the way from a raw table to predictions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -13,6 +14,7 @@ from ._encoding import CHUNK_ROWS, Encoding
 from ._tasks import Classification, Regression
 
 TaskT = TypeVar("TaskT", Classification, Regression)
+_Reduction = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,24 @@ class Model(Generic[TaskT]):
     task: TaskT
     ensemble: Ensemble
     held_out_losses: list[float]
+    intervals: "Model[Regression] | None" = None
+    """Gives the quantiles, if this model's own loss does not."""
 
-    def predict(self, X: Any, threads: int | None) -> Array:
-        return self.predict_features(self.schema.read(X), threads)
+    def predict(self, X: Any, threads: int | None, keep: _Reduction = np.asarray) -> Array:
+        return self.predict_features(self.schema.read(X), threads, keep)
 
-    def predict_features(self, features: Features, threads: int | None) -> Array:
-        outputs = np.empty((len(features.numbers), self.task.outputs))
-        for start in range(0, len(outputs), CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            inputs = self.encoding.encode(features.take(rows))
-            outputs[rows] = self.ensemble.predict(inputs, threads)
-        return self.task.decode(outputs)
+    def predict_features(
+        self, features: Features, threads: int | None, keep: _Reduction = np.asarray
+    ) -> Array:
+        """What ``keep`` makes of the task's values. Only a chunk of those exists at a time."""
+
+        def predict_from(start: int) -> Array:
+            inputs = self.encoding.encode(features.take(slice(start, start + CHUNK_ROWS)))
+            return keep(self.task.decode(self.ensemble.predict(inputs, threads)))
+
+        first: Array = predict_from(0)
+        n_rows = len(features.numbers)
+        results = np.empty((n_rows, *first.shape[1:]), first.dtype)
+        for start in range(0, n_rows, CHUNK_ROWS):
+            results[start : start + CHUNK_ROWS] = predict_from(start) if start else first
+        return results

@@ -10,6 +10,9 @@ from fastmlp._core.records import Array
 _WARM_UP, _COOL_DOWN = 0.05, 0.4
 # Tiny tables would otherwise get a handful of updates.
 _FEWEST_STEPS = 128
+# Cautious figures for one core, by which a time limit is shared out.
+_CELLS_PREPARED_PER_SECOND = 5e6
+_MULTIPLY_ADDS_PER_SECOND = 1e10
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,22 @@ def choose_recipe(rows: int, outputs: int, classifies: bool, effort: float) -> R
     steps = round(growth * _rows_to_visit(rows) / recipe.batch_size)
     members = round(growth * recipe.members)
     return replace(recipe, steps=max(steps, _FEWEST_STEPS), members=max(members, 1))
+
+
+def affordable_rows(columns: int, seconds: float) -> float:
+    """How many rows can be prepared in a third of the time. More could not be trained on."""
+    return max(seconds / 3 * _CELLS_PREPARED_PER_SECOND / (columns + 10), 10_000)
+
+
+def within_time(recipe: Recipe, inputs: int, seconds: float, threads: int) -> Recipe:
+    """Fewer members and rounds if time is short: a few trained networks beat many untrained."""
+    weights = (3 * inputs + recipe.depth * recipe.width) * recipe.width
+    steps = seconds * _MULTIPLY_ADDS_PER_SECOND / (3 * weights * recipe.batch_size)
+    turns = steps / min(recipe.steps, 8 * _FEWEST_STEPS)
+    if turns * threads >= recipe.members:
+        return recipe
+    members = min(max(int(turns), 1) * threads, recipe.members)
+    return replace(recipe, members=members, rounds=recipe.rounds if turns >= 1 else 4)
 
 
 def _rows_to_visit(rows: int) -> int:

@@ -2,13 +2,19 @@
 
 import reprlib
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from fastmlp._core.records import Array, Objective
-from fastmlp.losses import MSE, CrossEntropy, Quantile
+from fastmlp.losses import MSE, CrossEntropy, Poisson, Quantile
+
+from ._rounding import coarsen
+
+LOSSES = ("squared_error", "absolute_error", "poisson")
 
 _LABEL_SMOOTHING = 0.01
 _INVERSE_TEMPERATURES = (0.3, 2.5)
@@ -39,21 +45,34 @@ class Classification:
 
     def codes(self, labels: Array) -> Array:
         """Each label's position in ``classes``."""
-        known = np.isin(labels, self.classes)
+        if labels.dtype == object:  # NumPy would compare each with every class.
+            codes = np.array([self._code_of.get(label, -1) for label in labels.tolist()], np.intp)
+        else:
+            codes = np.where(np.isin(labels, self.classes), self.classes.searchsorted(labels), -1)
+        known = codes >= 0
         if not known.all():
             raise ValueError(
                 f"y has the label {labels[~known].tolist()[0]!r}, which no training row has. "
                 f"The classes are {reprlib.repr(self.classes.tolist())}."
             )
-        return np.searchsorted(self.classes, labels)
+        return codes
+
+    @cached_property
+    def _code_of(self) -> dict[object, int]:
+        return {label: code for code, label in enumerate(self.classes.tolist())}
 
     def encode(self, labels: Array) -> Array:
         return self.codes(labels)[:, None].astype(np.float32)
 
-    def can_hold_out(self, targets: Array) -> Array:
-        """Which rows training can spare: all but the only examples of their classes."""
-        codes = targets[:, 0].astype(np.intp)
-        return np.asarray(np.bincount(codes)[codes] > 1)
+    def can_hold_out(self, targets: Array, groups: Array) -> Array:
+        """Which groups training can spare: all but those that hold the whole of a class."""
+        pairs = np.unique(groups * self.outputs + targets[:, 0].astype(np.intp))
+        owners, codes = np.divmod(pairs, self.outputs)
+        return np.asarray(np.bincount(owners, np.bincount(codes)[codes] == 1) == 0)
+
+    def constant_scores(self, targets: Array, weights: Array | None) -> Array:
+        totals = np.bincount(targets[:, 0].astype(np.intp), weights, self.outputs)
+        return np.asarray(np.log(totals + 1e-9), np.float32)
 
     def calibrate(self, scores: Array, targets: Array, weights: Array | None) -> Calibration:
         """Temperature scaling."""
@@ -86,30 +105,23 @@ class Regression:
     quantiles: list[float]
     flat: bool
     """Whether y was a vector."""
-    activation: ClassVar[str] = "identity"
+    loss: str
+    """Only "absolute_error" goes with quantiles, as it is the loss of the median."""
 
     @classmethod
-    def learn(cls, y: Array, quantiles: list[float]) -> Self:
-        columns = y.reshape(len(y), -1)
-        lows, highs = columns.min(axis=0), columns.max(axis=0)
-        # Measured within the range, where squares neither overflow nor vanish.
-        ranges = np.where(lows < highs, highs - lows, 1)
-        within = (columns - lows) / ranges
-        means = lows + ranges * within.mean(axis=0)
-        deviations = np.where(lows < highs, ranges * within.std(axis=0), 1)
-        return cls(
-            means.tolist(),
-            deviations.tolist(),
-            lows.tolist(),
-            highs.tolist(),
-            quantiles,
-            y.ndim == 1,
-        )
+    def learn(cls, y: Array, loss: str, quantiles: list[float]) -> Self:
+        statistics = [_statistics(column, loss) for column in y.reshape(len(y), -1).T]
+        means, deviations, lows, highs = map(list, zip(*statistics, strict=True))
+        return cls(means, deviations, lows, highs, quantiles, y.ndim == 1, loss)
+
+    @property
+    def activation(self) -> str:
+        return "exp" if self.loss == "poisson" else "identity"
 
     @property
     def levels(self) -> list[float]:
-        """The quantiles that are learned, ascending. The median serves as the point prediction."""
-        return sorted({*self.quantiles, 0.5}) if self.quantiles else []
+        """The quantiles that are learned, ascending."""
+        return sorted({*self.quantiles, 0.5}) if self.loss == "absolute_error" else []
 
     @property
     def outputs(self) -> int:
@@ -117,23 +129,31 @@ class Regression:
 
     @property
     def objective(self) -> Objective:
-        loss = Quantile(self.levels * len(self.means)) if self.quantiles else MSE()
-        return loss.objective(self.outputs)
+        if self.levels:
+            return Quantile(self.levels * len(self.means)).objective(self.outputs)
+        return (Poisson() if self.loss == "poisson" else MSE()).objective(self.outputs)
 
     def encode(self, y: Array) -> Array:
         columns = y.reshape(len(y), -1)
         if columns.shape[1] != len(self.means):
             raise ValueError(f"y has {columns.shape[1]} targets instead of {len(self.means)}.")
-        standard = ((columns - self.means) / self.deviations).astype(np.float32)
+        standard = ((columns - self.means) / self.deviations).clip(-1e6, 1e6).astype(np.float32)
         return np.repeat(standard, self._outputs_per_target, axis=1)
 
-    def can_hold_out(self, targets: Array) -> Array:
-        return np.full(len(targets), len(targets) > 1)
+    def can_hold_out(self, targets: Array, groups: Array) -> Array:
+        return np.full(groups.max() + 1, groups.max() > 0)
+
+    def constant_scores(self, targets: Array, weights: Array | None) -> Array:
+        means = np.average(targets, axis=0, weights=weights)
+        return np.asarray(np.log(means + 1e-9) if self.loss == "poisson" else means)
 
     def calibrate(self, scores: Array, targets: Array, weights: Array | None) -> Calibration:
         """Shift each quantile until the right share of held-out targets lies below it."""
+        if self.loss == "poisson":
+            losses = np.exp(scores, dtype=np.float64) - targets * scores
+            return Calibration(float(np.average(losses.mean(axis=1), weights=weights)))
         errors = targets.astype(np.float64) - scores
-        if not self.quantiles:
+        if not self.levels:
             return Calibration(float(np.average(np.square(errors).mean(axis=1), weights=weights)))
         levels = np.tile(self.levels, len(self.means))
         shift = _column_quantiles(errors, levels, weights)
@@ -154,6 +174,24 @@ class Regression:
 
 
 Task = Classification | Regression
+
+
+def _statistics(y: Array, loss: str) -> tuple[float, float, float, float]:
+    """A target's centre, its scale, and bounds that lie just within its range."""
+    low, high = float(y.min()), float(y.max())
+    if low == high:
+        return (0.0, low or 1.0, low, high) if loss == "poisson" else (low, 1.0, low, high)
+    bulk = y.clip(np.quantile(y, 0.01, method="higher"), np.quantile(y, 0.99, method="lower"))
+    if loss != "absolute_error" or len(y) < 4 or bulk.min() == bulk.max():
+        bulk = y  # Only quantiles can ignore the extremes.
+    # Measured within the range, where squares neither overflow nor vanish.
+    least, width = float(bulk.min()), float(np.ptp(bulk))
+    within = (bulk - least) / width
+    mean, deviation = least + width * float(within.mean()), width * float(within.std())
+    median = float(np.median(y))
+    low = coarsen(low, (median - low) / 100, ROUND_CEILING)
+    high = coarsen(high, (high - median) / 100, ROUND_FLOOR)
+    return (0.0, mean, low, high) if loss == "poisson" else (mean, deviation, low, high)
 
 
 def _column_quantiles(values: Array, levels: Array, weights: Array | None) -> Array:
