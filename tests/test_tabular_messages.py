@@ -104,6 +104,11 @@ def test_a_column_that_says_nothing_is_pointed_out(change, message, rows, fitted
         fitted.predict(flats(rows)[0].assign(**change))
 
 
+def test_one_level_in_a_new_spelling_is_pointed_out(fitted):
+    with pytest.warns(UserWarning, match="'town' has values unseen at fit.*'Baths'"):
+        fitted.predict(flats(100)[0].replace({"Bath": "Baths"}))
+
+
 def test_a_row_that_says_nothing_is_pointed_out(fitted):
     records = flats(5)[0].to_dict("records")
     with pytest.warns(UserWarning, match="Row 5 of X has little to predict from"):

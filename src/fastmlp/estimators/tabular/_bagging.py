@@ -23,6 +23,7 @@ from ._tasks import Calibration, Task
 _SHORTEST_TURN = 1e-6
 # More held-out rows, or scores, would add time and memory but no precision.
 _MOST_ROWS, _MOST_SCORES = 200_000, 10_000_000
+_MOST_OF_THE_ROWS = 0.75
 
 
 class Bagging:
@@ -45,7 +46,7 @@ class Bagging:
         self._shares_rows = not folds
         scored = validation or data
         most = min(_MOST_ROWS, _MOST_SCORES // task.outputs)
-        most //= len(folds) or math.ceil(recipe.members / 4)
+        most = math.ceil(most / (len(folds) or recipe.members / 4))
         folds = folds or [Fold(np.arange(data.size), np.arange(scored.size))] * recipe.members
         self._held_out = [scored._replace(rows=_thin(fold.held_out, most)) for fold in folds]
         self._members = [
@@ -53,6 +54,11 @@ class Bagging:
             for (rows, _), own in zip(folds, rng.spawn(len(folds)), strict=True)
             for part in [data._replace(rows=rows)]
         ]
+        shares = np.array([len(fold.training) / data.size for fold in folds])
+        self._relevance = None
+        if shares.min() < _MOST_OF_THE_ROWS:
+            # A fold that trained on more is more like the final networks, and in a series is later.
+            self._relevance = (shares**2).repeat([min(len(one.held_out), most) for one in folds])
         self.losses: list[float] = []
         # Until a round ends, the best weights are the latest.
         self._best = Calibration(math.inf), self._averages()
@@ -121,7 +127,12 @@ class Bagging:
 
     def _end_round(self, scores: list[Array]) -> None:
         pooled = np.mean(scores, axis=0) if self._shares_rows else np.concatenate(scores)
-        calibration = self._task.calibrate(pooled, *self._truth())
+        targets, weights = self._truth()
+        calibration = self._task.calibrate(pooled, targets, weights)
+        if self._relevance is not None:  # Too few rows would count for a steady choice of round.
+            weights = self._relevance * (1 if weights is None else weights)
+            relevant = self._task.calibrate(pooled, targets, weights)
+            calibration = relevant._replace(loss=calibration.loss)
         self.losses.append(calibration.loss)
         if calibration.loss < self._best[0].loss:
             self._best = calibration, [average.copy() for average in self._averages()]
@@ -134,12 +145,16 @@ def _thin(rows: Array, most: int) -> Array:
     """A fixed random sample, since a stride could fall in step with the table."""
     if len(rows) <= most:
         return rows
-    return np.sort(np.random.default_rng(0).choice(rows, max(most, 1), replace=False))
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def _for_share(recipe: Recipe, share: float) -> Recipe:
     """A much smaller training set gets fewer steps, so that its rounds are as many epochs."""
-    return recipe if share > 0.75 else replace(recipe, steps=math.ceil(share * recipe.steps))
+    return (
+        recipe
+        if share >= _MOST_OF_THE_ROWS
+        else replace(recipe, steps=math.ceil(share * recipe.steps))
+    )
 
 
 def _take_turn(member: Member, held_out: Data | None, seconds: float, cancelled: Event) -> Array:

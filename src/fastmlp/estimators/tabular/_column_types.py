@@ -38,6 +38,10 @@ class Column:
     def missing_code(self) -> int:
         return self.codes.get(_levels.digest(""), _levels.NEW_GAP)
 
+    @cached_property
+    def _takes_plain_numbers(self) -> bool:
+        return self.kind == "number" and self.format[1:] != "%"
+
     def read_numbers(self, raw: RawColumn) -> NDArray[np.float64]:
         """Floats, which are seconds for dates and durations, with NaN for a missing value."""
         if _typed_kind(raw) == self.kind and self.format[1:] != "%":
@@ -55,6 +59,8 @@ class Column:
 
     def number(self, value: Any) -> float:
         """One value's number. An error does not say where the value was."""
+        if type(value) in (float, int) and self._takes_plain_numbers and abs(value) < 1e308:
+            return float(value)
         kind, number = _formats.read(value, self.format)
         if math.isinf(number):
             raise ValueError("infinity cannot be used. Replace it with a finite number or NaN.")
@@ -153,10 +159,10 @@ def _with_levels(column: Column, coded: Coded) -> Column:
     if column.kind != "category":
         column = replace(column, codes=_levels.index(chosen))
         coded.map(column.number, column.name)  # An error comes before any warning.
-        if lost:
+        if 2 * n_lost >= n_rows - n_gaps:
             tell(
-                f"{coded.locate(lost, column.name)}, which holds {column.kind}s. {n_lost:,} such "
-                "values are not written like the rest, and count as missing. Correct them."
+                f"{coded.locate(lost, column.name)}, which holds {column.kind}s. Values not "
+                f"written like the rest ({n_lost:,} in all) count as missing. Correct them."
             )
         return column
     if n_lost >= 10 and 2 * n_lost > n_rows - n_gaps:

@@ -41,13 +41,15 @@ def find(
 def report(
     blanks: list[Blanks], columns: Sequence[Column], raw: Callable[[str | int], RawColumn]
 ) -> None:
-    """Name each column, or else the first row, that is mostly blank beyond the fit's experience."""
+    """Name each column, or else the first row, that is far more often blank than at fit."""
     unheard_of = []
     for column, rows, unseen in blanks:
         count, first = int(rows.sum()), int(rows.argmax())
         usual = column.rare if unseen else column.gaps
-        mostly = 2 * count > len(rows) and bdtrc(count - 1, len(rows), usual) < _BEYOND_CHANCE
-        if mostly or (unseen and column.kind != "category"):
+        # A tenth is enough if unseen, as when one common level has a new spelling.
+        many = 2 * count > len(rows) or (unseen and count >= max(10, len(rows) / 10))
+        surprising = many and bdtrc(count - 1, len(rows), usual) < _BEYOND_CHANCE
+        if surprising or (unseen and column.kind != "category"):
             coded = as_coded(raw(column.name))
             example = reprlib.repr(coded.values[coded.codes[first]])
             cause = "values unseen at fit" if unseen else "missing values, unlike at fit,"

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,7 @@ def find(codes: Codes, value: Any) -> int:
     return max(code, UNKNOWN)
 
 
+@lru_cache(maxsize=1024)
 def digest(text: str) -> str:
     """64 bits of MurmurHash3, which ONNX Runtime can compute too."""
     data = text.encode(errors="surrogatepass")
