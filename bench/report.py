@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fastmlp import _engine
+from fastmlp._core import builds
 
 PACKAGES = ["fastmlp", "numpy", "scipy", "jax", "torch", "onnxruntime", "scikit-learn", "pytabkit"]
 
@@ -86,7 +86,7 @@ def describe_machine() -> dict[str, Any]:
     return {
         "command": f"python -m bench {shlex.join(sys.argv[1:])}",
         "processor": _processor(),
-        **_engine.config(),
+        **builds.config(),
         "versions": {name: installed[name] for name in PACKAGES if name in installed},
     }
 

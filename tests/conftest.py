@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from fastmlp import _engine
-from fastmlp._core.cpu import instruction_sets
+from fastmlp._core import builds
+from fastmlp._core.platform.cpu import instruction_sets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,12 +24,13 @@ def use_isa(monkeypatch):
     """A function after which new networks run on another instruction set."""
 
     def use(name):
-        monkeypatch.setattr(_engine, "instruction_set", name)
-        _engine.build_for.cache_clear()
+        monkeypatch.setattr(builds, "instruction_set", name)
+        builds.build_for.cache_clear()
 
-    _engine.blas_is_fast()  # cached now, for the real instruction set
+    for name in ("float32", "float64"):
+        builds.blas_speed(np.dtype(name))  # cached now, for the real instruction set
     yield use
-    _engine.build_for.cache_clear()
+    builds.build_for.cache_clear()
 
 
 @pytest.fixture(params=instruction_sets())
@@ -41,4 +42,6 @@ def isa(request, use_isa):
 @pytest.fixture(params=["loop", "blas"])
 def build(request, isa, monkeypatch):
     """Every instruction set with each way of multiplying, whichever this BLAS would get."""
-    monkeypatch.setattr(_engine, "blas_is_fast", lambda: request.param == "blas")
+    monkeypatch.setattr(
+        builds, "blas_speed", lambda _: "faster" if request.param == "blas" else "slower"
+    )

@@ -16,7 +16,8 @@ from distributed import Client
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_validate
 
-from fastmlp import MLPClassifier, _machine
+from fastmlp import MLPClassifier
+from fastmlp._core.platform import machine
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "dask_cluster.py"))
 
@@ -40,7 +41,7 @@ def test_the_cluster_listens_on_loopback_only(client):
 
 
 def test_each_worker_uses_one_thread(client):
-    assert list(client.run(_machine.default_threads).values()) == [1, 1]
+    assert list(client.run(machine.default_threads).values()) == [1, 1]
 
 
 def test_a_search_gives_the_serial_result(client):

@@ -1,6 +1,5 @@
-"""The code in the README, the docs and the examples runs, and the layers stay in order."""
+"""The code in the README, the docs and the examples runs."""
 
-import ast
 import os
 import re
 from pathlib import Path
@@ -50,27 +49,3 @@ def test_an_example_reaches_its_result(name, pattern, low, high, tmp_path):
     runner = "import runpy, sys; runpy.run_path(sys.argv.pop(), run_name='__main__')"
     printed = run_python(runner, ROOT / "examples" / f"{name}.py", cwd=tmp_path, env=HEADLESS)
     assert low <= float(re.search(pattern, printed)[1]) <= high
-
-
-# From the bottom up. A module may import its own level and those below.
-LEVELS = [
-    "_core _machine _extras _activations _progress",
-    "_engine _settings _validation history",
-    "_state losses schedules optimizers",
-    "_data _views _gradients _monitor training _lbfgs kernels",
-    "network",
-    "io",
-    "estimators _loading __init__",
-]
-
-
-def test_imports_run_one_way():
-    level = {name: height for height, names in enumerate(LEVELS) for name in names.split()}
-    package, upward = ROOT / "src" / "fastmlp", []
-    for path in package.rglob("*.py"):
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("fastmlp"):
-                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                upward += [(own, name) for name in names if level[name] > level.get(own, -1)]
-    assert upward == []

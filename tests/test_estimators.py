@@ -18,7 +18,8 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning, NotFit
 from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_info
 
-from fastmlp import Huber, MLPClassifier, MLPRegressor, Quantile, _activations, reference
+from fastmlp import Huber, MLPClassifier, MLPRegressor, Quantile, reference
+from support import ACTIVATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -107,7 +108,7 @@ class TestInput:
             ({"X": pd.DataFrame(X).astype({2: str})}, "real numbers.* at row 0, column 2"),
             ({"X": X[:0], "y": LABELS[:0]}, "empty|no rows"),
             ({"y": spoiled(LABELS, 5, np.nan)}, "y contains NaN at row 5"),
-            ({"y": spoiled(LABELS, 5, None)}, "None at row 5"),
+            ({"y": spoiled(LABELS, 5, None)}, "no label at row 5, but None"),
             ({"y": LABELS[1:]}, "X has 90 rows, but y has 89"),
             ({"sample_weight": spoiled(LABELS, 3, -1)}, "sample_weight contains -1.0 at row 3"),
         ],
@@ -309,7 +310,7 @@ class TestEarlyStopping:
             make().fit(X, LABELS, X_val=X, y_val=LABELS)
         with pytest.raises(ValueError, match="both"):
             estimator.fit(X, LABELS, X_val=X)
-        with pytest.raises(ValueError, match="validation data, y has 3"):
+        with pytest.raises(ValueError, match="validation data, y has the label 3"):
             estimator.fit(X, LABELS, X_val=X, y_val=LABELS + 1)
         with pytest.raises(ValueError, match="columns"):
             estimator.fit(frame, LABELS, X_val=frame[[*"dcba"]], y_val=LABELS)
@@ -337,7 +338,7 @@ class TestEarlyStopping:
 
 
 class TestAdditions:
-    @pytest.mark.parametrize("activation", _activations.HIDDEN)
+    @pytest.mark.parametrize("activation", ACTIVATIONS)
     def test_activations(self, activation):
         fitted = make(activation=activation).fit(X, LABELS)
         expected = reference.predict(fitted.coefs_, fitted.intercepts_, [activation, "softmax"], X)
@@ -429,3 +430,12 @@ class TestProcess:
         assert time.perf_counter() - seen["time"] < 0.5
         assert "another thread" in seen["error"]
         assert np.isfinite(estimator.predict(X)).all()
+
+
+def test_a_weight_that_is_not_finite_gives_no_label():
+    X, y = np.eye(200)[:, ::-1][:50], np.arange(50) % 3
+    model = MLPClassifier().partial_fit(X, y, classes=[0, 1, 2])
+    model.coefs_[0][0, 0] = np.nan
+    for rows in (X, X[:1]):
+        with pytest.raises(ValueError, match=r"weights\.0 contains NaN"):
+            model.predict(rows)

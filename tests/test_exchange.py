@@ -196,3 +196,23 @@ class TestSklearn:
             MLP.from_sklearn(models.MLPClassifier())
         with pytest.raises(TypeError, match="Ridge"):
             MLP.from_sklearn(Ridge().fit(X, X[:, 0]))
+
+
+@pytest.mark.parametrize("change", ["forward", "__call__", "global hook", "rare"])
+def test_a_module_that_computes_something_else_is_refused(change):
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+
+    class Doubled(nn.Sequential):
+        def __call__(self, rows):
+            return 2 * super().__call__(rows)
+
+    module = (Doubled if change == "__call__" else nn.Sequential)(nn.Linear(3, 4), nn.ReLU())
+    if change in ("forward", "rare"):
+        module[1].forward = torch.tanh if change == "forward" else nn.functional.relu6
+    hook = nn.modules.module.register_module_forward_hook(
+        lambda _module, _rows, result: result + (change == "global hook")
+    )
+    with hook, pytest.raises(ValueError, match="its outputs are not those of its layers"):
+        MLP.from_torch(module)
+    assert module.training

@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 
 import fastmlp as fm
-from fastmlp._core.cpu import instruction_sets
+from fastmlp._core.platform.cpu import instruction_sets
 from fastmlp.io import archive
 from support import assert_close, examples, network
 
@@ -72,7 +72,7 @@ def test_pickles_resume_on_any_instruction_set(net, isa, library, use_isa, tmp_p
     use_isa(isa)
     with (tmp_path / "net").open("rb") as file:
         moved = library.load(file)
-    assert isa in type(moved._state.engine).__module__
+    assert isa in type(moved.state.engine).__module__
     for model in (net, moved):
         model.fit(*examples(net, 20), epochs=1, batch_size=8, dropout=0.1)
     assert_close(moved.get_parameters(), net.get_parameters(), "float32")

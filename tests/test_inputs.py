@@ -305,3 +305,56 @@ def test_no_input_is_copied_whole(stored):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 * rows
+
+
+def test_a_masked_dask_array_is_refused():
+    dask_array = pytest.importorskip("dask.array")
+    X = dask_array.ma.masked_equal(dask_array.arange(6).reshape(3, 2), 3)
+    with pytest.raises(ValueError, match="masked entry at row 1, column 1"):
+        fm.MLP([2, 1]).predict(X)
+
+
+@pytest.mark.parametrize(("kind", "value"), [(bool, True), (np.uint8, 200), (float, 0.5)])
+def test_repeated_sparse_entries_add_up_as_in_toarray(kind, value):
+    X = sparse.csr_array((np.full(3, value, kind), [1, 1, 0], [0, 2, 3]), shape=(2, 2))
+    net = fm.MLP([2, 3])
+    np.testing.assert_allclose(net(X), net(X.toarray()), rtol=1e-6)
+    assert X.nnz == 3
+
+
+def test_bfloat16_is_numbers():
+    X = np.array([[1.5, -2]], pytest.importorskip("ml_dtypes").bfloat16)
+    net = fm.MLP([2, 3])
+    np.testing.assert_array_equal(net(X), net([[1.5, -2]]))
+
+
+def test_optimizers_and_losses_of_ones_own_are_refused_with_advice():
+    class Cubic(fm.losses.Loss):
+        name = "cubic"
+
+    with pytest.raises(TypeError, match="no compiled update rule"):
+        fm.optimizers.Optimizer()
+    for loss in (Cubic(), fm.losses.Loss()):
+        with pytest.raises(TypeError, match=r"MLP\.backward"):
+            fm.MLP([1, 1]).fit([[1]], [1], loss=loss)
+
+
+@pytest.mark.parametrize("optimizer", [fm.Adam(), fm.LBFGS(), fm.BFGS()], ids=repr)
+@pytest.mark.parametrize("part", ["indices", "indptr", "order", "labels", "weights"])
+def test_a_callback_that_breaks_the_data_is_found_out(part, optimizer):
+    X, y, weights = sparse.csr_array(np.ones((4, 3), "f4")), np.array([0, 1, 1, 1]), np.ones(4)
+    array, value = {
+        "indices": (X.indices, 10**9),
+        "indptr": (X.indptr, 10**9),
+        "order": (X.indices, 2),
+        "labels": (y, 7),
+        "weights": (weights, -1),
+    }[part]
+    with pytest.raises(ValueError, match="the data changed during training"):
+        fm.MLP([3, 2], output="softmax", seed=0).fit(
+            X,
+            y,
+            sample_weight=weights,
+            optimizer=optimizer,
+            callbacks=lambda *_: array.put(3, value),
+        )

@@ -144,7 +144,7 @@ def test_jacobian_of_one_row_against_finite_differences(rng):
 
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, "softmax"])
 @pytest.mark.parametrize(
-    "shape", [(1, 3, 2), (3, 40, 32), (2, 200, 203), (37, 70, 130), (300, 9, 16)]
+    "shape", [(1, 3, 2), (3, 40, 32), (2, 200, 203), (37, 70, 130), (300, 9, 16), (300, 9, 5)]
 )
 def test_one_layer_kernels(activation, shape, dtype, build, rng):
     n, p, q = shape
@@ -188,3 +188,11 @@ def test_any_shape_layout_and_team(
     X = room[:: steps[0], :: steps[1]]
     X[...] = values
     assert_matches_reference(net, X, y, threads)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_an_activation_rounds_alike_wherever_a_row_falls(activation, dtype, isa, rng):
+    net = fm.MLP.from_weights([np.eye(4)], [np.zeros(4)], output=activation, dtype=dtype)
+    X = rng.normal(0, 2, (200, 4))
+    for function in (net.predict, net.jacobian, net.hessian):
+        np.testing.assert_array_equal(function(X), list(map(function, X)))

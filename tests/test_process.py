@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from fastmlp import _engine, _machine
+from fastmlp._core import builds
+from fastmlp._core.platform import blas_library, machine
 from support import examples, network, run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or forks")
@@ -179,7 +180,11 @@ def test_floating_point_mode_and_blas_threads_are_left_alone(build):
         "net.fit(X, X[:, :3], epochs=1, batch_size=8)",
         "net.fit(X, X[:, :3], batch_size=len(X))",
         "net.fit(X, X[:, :3], optimizer=fm.LBFGS())",
+        "net.fit(X, X[:, :3], optimizer=fm.SOAP())",
+        "net.fit(X, X[:, :3], jacobians=np.zeros((len(X), 3, 4), 'f4'), batch_size=len(X))",
         "net.predict(X)",
+        "net.hessian(X[:100_000])",
+        "(net := fm.MLP([4, 99, 99, 3])).fit(X, X[:, :3], optimizer=fm.BFGS(), epochs=9999)",
     ],
 )
 def test_ctrl_c_ends_a_call_of_many_minutes_and_leaves_a_usable_network(call):
@@ -233,9 +238,9 @@ def test_training_from_a_memmap_larger_than_the_memory_allowed(tmp_path):
 
 
 def test_the_default_threads_follow_threadpoolctl_and_the_environment():
-    if _machine.blas():
+    if blas_library.thread_controls():
         with threadpoolctl.threadpool_limits(1):
-            assert _engine.config()["threads"] == 1
+            assert builds.config()["threads"] == 1
     code = "import fastmlp; fastmlp.show_config()"
     assert run_python(code, env=os.environ | {"OMP_NUM_THREADS": "1"}).split()[-1] == "1"
 
@@ -250,14 +255,39 @@ def test_the_default_threads_follow_threadpoolctl_and_the_environment():
             {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"},
             [2],
         ),
+        (
+            "2:cpuacct,cpu:/a",
+            {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100"},
+            [3],
+        ),
         ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, []),
     ],
 )
 def test_cgroup_quotas(membership, files, quotas, tmp_path):
+    assert machine.cgroup_quotas(*cgroups(membership, files, tmp_path)) == quotas
+
+
+def cgroups(membership, files, folder):
     for name, text in (files | {"membership": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert _machine.cgroup_quotas(tmp_path / "membership", tmp_path) == quotas
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder / "membership", folder
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/a/b", {"a/memory.max": "1000000", "a/b/memory.max": "max"}),
+        ("1:memory:/", {"memory/memory.limit_in_bytes": "1000000"}),
+    ],
+)
+def test_a_containers_memory_limit_is_honoured(membership, files, tmp_path, monkeypatch):
+    limit = machine.usable_memory(*cgroups(membership, files, tmp_path))
+    monkeypatch.setattr(machine, "usable_memory", lambda: limit)
+    network([100, 100])
+    with pytest.raises(MemoryError, match="container"):
+        network([1000, 1000])
 
 
 def test_the_instruction_set_can_be_chosen_but_not_invented():
@@ -305,3 +335,35 @@ def test_a_thread_needs_no_more_than_the_stated_stack():
         thread.join()
     """
     assert run_python(code).split() == ["True"]
+
+
+def test_workers_have_a_stack_of_their_own_size():
+    code = """
+        import threading
+        threading.stack_size(128 << 10)
+        print(fit() == fit(threads=1), threading.stack_size())
+    """
+    assert run_python(SCRIPT + code).split() == ["True", str(128 << 10)]
+
+
+@linux_only
+def test_a_signal_handler_has_the_callers_mode_and_sees_whole_steps():
+    code = """
+        import pickle, signal
+        X, seen = np.tile(X, (500, 1)), []
+        def fit(rows):
+            net.fit(X[:rows], X[:rows, :3], epochs=1, batch_size=300, shuffle=False)
+        def checkpoint(*_):
+            seen.append((np.float32(1e-38) / np.float32(9) > 0, pickle.dumps(net)))
+        signal.signal(signal.SIGALRM, checkpoint)
+        net = fm.MLP([40, 600, 600, 3], seed=0)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.1)
+        fit(len(X))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        copies = [pickle.loads(state) for _, state in seen]
+        copy = next(copy for copy in copies if 0 < copy.state.engine.steps < 1000)
+        net = fm.MLP(net.sizes, seed=0)
+        fit(300 * copy.state.engine.steps)
+        print(all(mode for mode, _ in seen), (copy.get_parameters() == net.get_parameters()).all())
+    """
+    assert run_python(SCRIPT + code).split() == ["True", "True"]

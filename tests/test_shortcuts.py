@@ -8,14 +8,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fastmlp as fm
-from fastmlp import _engine, reference
+from fastmlp import reference
+from fastmlp._core import builds
 from support import assert_close, assert_matches_reference, examples, for_reference, network
 
 
 @pytest.fixture
 def loops(isa, monkeypatch):
-    """Every instruction set without BLAS, which skips nothing."""
-    monkeypatch.setattr(_engine, "blas_is_fast", lambda: False)
+    """Every instruction set without BLAS."""
+    monkeypatch.setattr(builds, "blas_speed", lambda _: "slower")
 
 
 def away_from_kinks(net, X, y):
@@ -132,3 +133,20 @@ def test_skipping_gives_a_zero_the_same_sign(dtype, loops):
     X = examples(net, 50)[0]
     X[0] = 0
     assert net(X)[0].tobytes() == net(X[[0] * 50])[0].tobytes()
+
+
+@pytest.mark.parametrize("holds_the_view", [False, True])
+def test_a_weight_that_is_not_finite_is_never_skipped(holds_the_view, dtype, build, tmp_path):
+    net = network([150, 200, 200, 1], "relu", dtype=dtype)
+    X = examples(net, 100)[0]
+    X[:, ::2] = 0
+    view = net.weights[0][:2].T
+    net(X), net.save(tmp_path / "good")
+    view[5, 0] = np.nan
+    if not holds_the_view:
+        del view
+    for rows in (X[:1], X, X[:20], X[:1]):
+        assert np.isnan(net(rows)).all()
+    with pytest.raises(ValueError, match=r"weights\.0 contains NaN at row 0, column 5"):
+        net.save(tmp_path / "good")
+    assert np.isfinite(fm.load(tmp_path / "good")(X)).all()

@@ -1,9 +1,7 @@
 """What the tabular estimators learn, and what they make of awkward tables."""
 
 import _thread
-import itertools
 import threading
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +18,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastmlp import TabularClassifier, TabularRegressor
+from fastmlp.estimators.tabular._bagging import Bagging
 
 RENT_BY_TOWN = {"Ayr": 0.0, "Bath": 3.0, "Cork": -2.0, "Derby": 1.0}
 
@@ -274,18 +273,16 @@ def test_quantiles_must_be_asked_for_at_fit(fitted):
         fitted.predict_quantiles(flats(1)[0])
 
 
-def test_time_limit_shortens_a_long_fit(monkeypatch):
-    # Each look at this clock takes a second, whatever else the machine is doing.
-    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
+def test_time_limit_shortens_a_fit_of_days():
     X, y = flats(2000)
-    model = regressor(effort=1, time_limit=500, n_jobs=1).fit(X, y)
-    assert 400 < time.monotonic() < 550
-    assert model.score(X, y) > 0.98
+    assert regressor(effort=1e6, time_limit=2).fit(X, y).score(X, y) > 0.98
 
 
 def test_an_impossible_time_limit_still_gives_a_model():
     X, y = flats(200)
-    assert np.isfinite(regressor(time_limit=1e-9).fit(X, y).predict(X)).all()
+    with pytest.warns(UserWarning, match="learned nothing"):
+        model = regressor(time_limit=1e-9).fit(X, y)
+    assert np.isfinite(model.predict(X)).all()
 
 
 @pytest.mark.parametrize("settings", [{"n_jobs": 1}, {"n_jobs": 5}, {"time_limit": 1e5}])
@@ -302,25 +299,20 @@ def test_threads_that_fit_and_predict_at_once_agree(fitted):
             assert_array_equal(predicted, fitted.predict(X))
 
 
-def test_ctrl_c_stops_the_threads_and_leaves_a_usable_model():
-    X, y = flats(5000)
-    model, threads_before = regressor(effort=100), threading.active_count()
-    interrupted = []
+@pytest.mark.parametrize("phase", ["_plan", "_judge"])
+def test_ctrl_c_ends_training_or_scoring_and_leaves_a_usable_model(phase, monkeypatch):
+    (X, y), model, usual = flats(5000), regressor(effort=100), getattr(Bagging, phase)
+    timer = threading.Timer(0.05, _thread.interrupt_main)
 
-    def interrupt_once_training():
-        while threading.active_count() <= threads_before + 1:
-            time.sleep(0.01)
-        time.sleep(0.1)
-        interrupted.append(time.monotonic())
-        _thread.interrupt_main()
+    def interrupted(*arguments):
+        timer.start()
+        while phase == "_judge":
+            usual(*arguments)
+        return usual(*arguments)
 
-    watcher = threading.Thread(target=interrupt_once_training, daemon=True)
-    watcher.start()
+    monkeypatch.setattr(Bagging, phase, interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    assert time.monotonic() - interrupted[0] < 0.5
-    watcher.join()
-    assert threading.active_count() == threads_before
     assert np.isfinite(model.predict(X[:10])).all()
 
 

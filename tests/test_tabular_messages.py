@@ -3,7 +3,6 @@
 import itertools
 import time
 import tracemalloc
-from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmlp._core.records import Data
-from fastmlp.estimators.tabular import _bagging, _frames
+from fastmlp.estimators.tabular import _frames
 from fastmlp.estimators.tabular._tasks import Classification
 from support import run_python
 from test_tabular import classifier, flats, regressor
@@ -205,22 +203,3 @@ def fit():
 threading.Thread(target=fit).start()
 """
     assert run_python(code).strip() == "[3.]"
-
-
-def test_scoring_stops_once_cancelled():
-    class Member:
-        sizes = (1,)
-
-        def __init__(self):
-            self.average = self.engine = self
-
-        def train_round(self, seconds, cancelled):
-            pass
-
-        def predict(self, X, out, threads, rows, raw):
-            scored.append(len(rows))
-            cancelled.set()
-
-    scored, cancelled = [], Event()
-    _bagging._take_turn(Member(), Data(None, None, None, np.arange(10**6)), 1, cancelled)
-    assert scored == [_bagging.CHUNK_ROWS]

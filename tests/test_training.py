@@ -6,13 +6,11 @@ import pickle
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import fastmlp as fm
-from fastmlp import _data, _progress
 from fastmlp._core.records import Data
-from fastmlp._state import group_views
+from fastmlp.training.data import hold_out
 from support import ACTIVATIONS, assert_close, examples, flat, network
 
 
@@ -175,10 +173,10 @@ def test_weights_count_one_row_at_a_time(online):
 
 
 @pytest.mark.parametrize("form", ["labels", "one-hot", "binary"])
-@pytest.mark.parametrize(
-    "class_weight", ["balanced", {0: 2 / 3, 1: 2}, [2 / 3, 2], pd.Series({1: 3, 0: 1})]
-)
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 2 / 3, 1: 2}, [2 / 3, 2], "Series"])
 def test_class_weights_are_sample_weights(form, class_weight):
+    if class_weight == "Series":  # the wheels are tested without pandas
+        class_weight = pytest.importorskip("pandas").Series({1: 3, 0: 1})
     net = (
         network([3, 1], output="sigmoid") if form == "binary" else network([3, 2], output="softmax")
     )
@@ -263,9 +261,9 @@ def test_moments_of_dead_units_reach_zero_not_a_subnormal():
     net.fit(X, y, epochs=3, optimizer=optimizer)
     net.biases[0][:] = -100
     net.fit(X, y, epochs=2500, optimizer=optimizer)
-    moments = np.abs(net._state.moments)
+    moments = np.abs(net.state.memory.block)
     assert not ((moments > 0) & (moments < np.finfo(np.float32).tiny)).any()
-    assert not group_views(net._state.engine, moments)[0].any()
+    assert not net.state.memory.arrays()["optimizer.weights.0.first_moment"].any()
 
 
 def overfit(**options):
@@ -299,7 +297,7 @@ def test_accuracy_is_better_when_higher(rng):
 def test_the_held_out_share_is_stratified_stable_and_never_trained_on():
     net = network([101, 3], output="softmax")
     X, y = np.eye(101), np.repeat([0, 1, 2], [80, 20, 1])
-    _, held_out = _data.hold_out(net._state, Data(X, y[:, None]), 0.25)
+    _, held_out = hold_out(net.state, Data(X, y[:, None]), 0.25)
     assert np.bincount(y[held_out.rows], minlength=3).tolist() == [20, 5, 0]
     before = net.weights[0].copy()
     for _ in range(2):
@@ -334,7 +332,7 @@ def test_when_the_progress_bar_shows(terminal, long, progress, shown, monkeypatc
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(_progress, "_PATIENCE_SECONDS", -1 if long else 1e9)
+    monkeypatch.setattr("fastmlp.training.progress._PATIENCE_SECONDS", -1 if long else 1e9)
     net = network([3, 1])
     net.fit(*examples(net, 5), epochs=3, progress=progress)
     assert ("3/3" in stream.getvalue() and "loss=" in stream.getvalue()) == shown
@@ -342,7 +340,7 @@ def test_when_the_progress_bar_shows(terminal, long, progress, shown, monkeypatc
 
 def test_a_bare_redirect_of_stderr_gets_no_bar(monkeypatch):
     monkeypatch.setattr(sys, "stderr", object())
-    monkeypatch.setattr(_progress, "_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("fastmlp.training.progress._PATIENCE_SECONDS", -1)
     net = network([3, 1])
     assert len(net.fit(*examples(net, 5), epochs=2).loss) == 2
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastmlp import _engine, reference
+from fastmlp import reference
+from fastmlp._core import builds
 from support import ACTIVATIONS
 
 
 def apply(name, x):
-    return _engine.build_for(x.dtype).apply(name, x[None])[0]
+    return builds.build_for(x.dtype).apply(name, x[None])[0]
 
 
 def whole_range(dtype, rng):

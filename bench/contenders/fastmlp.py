@@ -4,10 +4,14 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
+import numpy as np
+import scipy.linalg
+
 import fastmlp as fm
 from bench.contenders import repeatable
 from bench.problems import Problem
 from bench.worker import Trial
+from fastmlp._core import builds
 
 
 def network(problem: Problem) -> fm.MLP:
@@ -38,9 +42,16 @@ def train(problem: Problem, threads: int | None = None) -> Trial:
     return Trial(epoch, problem.progress(X, net.weights, net.biases))
 
 
-def train_by(problem: Problem, way: str) -> Trial:
-    with mock.patch("fastmlp._engine.blas_is_fast", return_value=way == "BLAS"):
-        return train(problem)
+def multiply(problem: Problem, way: str) -> Trial:
+    """One whole product: by the loops alone, by BLAS alone, or as the engine likes."""
+    X, ((W,), _) = problem.inputs(), problem.parameters()
+    if way == "BLAS":
+        gemm = scipy.linalg.get_blas_funcs("gemm", [W])
+        return repeatable(lambda: gemm(1, W.T, X.T).T)
+    speed = "slower" if way == "loops" else builds.blas_speed(W.dtype)
+    with mock.patch.object(builds, "blas_speed", return_value=speed):
+        net = fm.MLP.from_weights([W], [np.zeros_like(W[0])])
+    return repeatable(partial(net.predict, X))
 
 
 def step(problem: Problem) -> Trial:

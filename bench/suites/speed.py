@@ -10,7 +10,7 @@ from bench.harness import OURS, Case, Harness, Result
 from bench.peak import measure_peak
 from bench.problems import WORKLOADS
 from bench.report import Row, Share, Table, at_least, geometric_mean
-from fastmlp import _engine
+from fastmlp._core import builds
 
 ROUNDS = 5
 
@@ -77,7 +77,7 @@ def _table(title: str, rows: list[Row], peak: float) -> Table:
 
 def run(harness: Harness, options: Namespace) -> list[Table]:
     # Like the times, the peak is the best of samples spread over the run.
-    peak = partial(measure_peak, "float32", _engine.config()["threads"])
+    peak = partial(measure_peak, builds.config()["threads"])
     peaks = [peak()]
     training = _measure(harness, _training())
     peaks.append(peak())

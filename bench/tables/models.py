@@ -15,7 +15,7 @@ import numpy as np
 
 import fastmlp
 from bench.tables.datasets import Split, Table
-from fastmlp._machine import default_threads
+from fastmlp._core.platform.machine import default_threads
 
 MANY_ROWS = 100_000
 _BOOSTING_LEVELS = 255

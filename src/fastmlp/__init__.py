@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastmlp import kernels, losses, optimizers, schedules
-from fastmlp._engine import show_config
+from fastmlp._core.builds import show_config
 from fastmlp._loading import load
-from fastmlp.history import History
 from fastmlp.losses import BinaryCrossEntropy, CrossEntropy, Huber, Quantile
 from fastmlp.network import MLP
-from fastmlp.optimizers import LBFGS, SGD, Adam, AdamW, RMSprop
+from fastmlp.optimizers import BFGS, LBFGS, SGD, SOAP, Adam, AdamW, RMSprop
+from fastmlp.training.history import History
 
 if TYPE_CHECKING:
     from fastmlp import reference as reference
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from fastmlp.estimators.mlp import MLPRegressor as MLPRegressor
     from fastmlp.estimators.tabular import TabularClassifier as TabularClassifier
     from fastmlp.estimators.tabular import TabularRegressor as TabularRegressor
+    from fastmlp.surrogate import Surrogate as Surrogate
 
 __all__ = [
+    "BFGS",
     "LBFGS",
     "MLP",
     "SGD",
+    "SOAP",
     "Adam",
     "AdamW",
     "BinaryCrossEntropy",
@@ -30,6 +33,7 @@ __all__ = [
     "Huber",
     "Quantile",
     "RMSprop",
+    "Surrogate",
     "kernels",
     "load",
     "losses",
@@ -38,7 +42,7 @@ __all__ = [
     "show_config",
 ]
 
-# These import scikit-learn, which takes a second and is optional.
+# Imported on first use. The estimators need scikit-learn, which takes a second and is optional.
 _ESTIMATORS = {
     "MLPClassifier": "mlp",
     "MLPRegressor": "mlp",
@@ -52,9 +56,15 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version(__name__)
     if name == "reference":
         return importlib.import_module("fastmlp.reference")
+    if name == "Surrogate":
+        return importlib.import_module("fastmlp.surrogate").Surrogate
     if name in _ESTIMATORS:
-        from fastmlp._extras import require
+        from fastmlp._checks.extras import require
 
         require("sklearn", "sklearn")
         return getattr(require(f"fastmlp.estimators.{_ESTIMATORS[name]}", "sklearn"), name)
     raise AttributeError(f"module 'fastmlp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_ESTIMATORS, "reference", "__version__"]

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import fastmlp
-from fastmlp._state import State
+from fastmlp._model.state import State
 from fastmlp.network import MLP
 
 
@@ -20,9 +20,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         kind, settings, arrays, _ = archive = read(path)
         if kind == "MLP":
-            return MLP._around(State.restore(settings, arrays))
+            return MLP.from_state(State.restore(settings, arrays))
+        if kind == "Surrogate":
+            return fastmlp.Surrogate.restore(settings, arrays)
         if kind in ("TabularClassifier", "TabularRegressor"):
-            return getattr(fastmlp, kind)._restore(archive)  # imports scikit-learn
+            return getattr(fastmlp, kind).restore(archive)  # imports scikit-learn
         raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error

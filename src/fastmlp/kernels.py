@@ -7,23 +7,29 @@ skipped.
 
 from typing import TYPE_CHECKING, Any
 
-from fastmlp import _activations, _engine, _gradients, _settings, _validation
+from fastmlp._checks import arrays, settings
+from fastmlp._core import builds
+from fastmlp._core.description import ACTIVATIONS, dense
 from fastmlp._core.records import Array
+from fastmlp._model import evaluation
 
 if TYPE_CHECKING:
     from fastmlp._core.engine import Engine
 
 __all__ = ["dense_backward", "dense_forward"]
 
+_ACTIVATIONS = (*ACTIVATIONS, "softmax")
+
 
 def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
-    W = _validation.as_numbers("W", W)
+    W = arrays.as_numbers("W", W)
     if W.ndim != 2 or not W.size:
         raise ValueError(f"W has shape {W.shape}, but should have (inputs, outputs)")
-    b = _validation.shaped("b", b, W.shape[1:])
-    _settings.choice("activation", activation, _activations.OUTPUT)
-    build = _engine.build_for(_validation.natural_dtype(W))
-    layer: Engine = build.single_layer(W, b, activation, _engine.blas_is_fast(), borrow)
+    b = arrays.shaped("b", b, W.shape[1:])
+    activation = settings.choice("activation", activation, _ACTIVATIONS)
+    stage, dtype = dense(len(W), W.shape[1], activation), arrays.natural_dtype(W)
+    build = builds.build_for(dtype)
+    layer: Engine = build.single_layer(stage, W, b, builds.blas_speed(dtype), borrow)
     return layer
 
 
@@ -31,7 +37,7 @@ def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array
     """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
     layer = _layer(W, b, activation, borrow=not hasattr(X, "tocsr"))  # sparse X needs W padded
     outputs = layer.predict(X, None, None)
-    return _validation.retry_prediction(layer, X, None, None) if outputs is None else outputs
+    return evaluation.predict(layer, X, None, None) if outputs is None else outputs
 
 
 def dense_backward(
@@ -42,5 +48,5 @@ def dense_backward(
     It repeats the forward pass to find the activation's slopes, so there is nothing to keep.
     """
     layer = _layer(W, b, activation, borrow=True)
-    by_inputs, (by_weights,), (by_bias,) = _gradients.backward(layer, X, output_gradient, None)
+    by_inputs, (by_weights,), (by_bias,) = evaluation.backward(layer, X, output_gradient, None)
     return by_inputs, by_weights, by_bias

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmlp import _settings, _validation
+from fastmlp._checks import arrays, settings
+from fastmlp._checks.arrays import Bounds, DType
 from fastmlp._core.records import Array, Objective
-from fastmlp._validation import Bounds, DType
 
 __all__ = [
     "MAE",
@@ -41,8 +41,8 @@ class Loss:
 
     def targets(self, y: Any, rows: int, outputs: int, dtype: DType, threads: int | None) -> Array:
         """Check y, and return it as a matrix."""
-        y = _validation.targets("y", y, rows, self.target_widths(outputs))
-        return _validation.finite("y", y, dtype, threads, self.bounds)
+        y = arrays.targets("y", y, rows, self.target_widths(outputs))
+        return arrays.finite("y", y, dtype, threads, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Huber(Loss):
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        _settings.positive("delta", self.delta)
+        settings.positive("delta", self.delta)
 
     def objective(self, outputs: int) -> Objective:
         return Objective(self.name, 1 / outputs, delta=self.delta)
@@ -87,7 +87,7 @@ class Quantile(Loss):
 
     def __post_init__(self) -> None:
         levels = np.ravel(self.quantiles).tolist()
-        checked = tuple(_settings.positive("a quantile", level, below=1) for level in levels)
+        checked = tuple(settings.positive("a quantile", level, below=1) for level in levels)
         object.__setattr__(self, "quantiles", checked)
 
     def objective(self, outputs: int) -> Objective:
@@ -119,7 +119,7 @@ class BinaryCrossEntropy(Loss):
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
-        _settings.number("label_smoothing", self.label_smoothing, below=1)
+        settings.number("label_smoothing", self.label_smoothing, below=1)
 
     def objective(self, outputs: int) -> Objective:
         return Objective(self.name, 1 / outputs, smoothing=self.label_smoothing)
@@ -137,20 +137,21 @@ class CrossEntropy(Loss):
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
-        _settings.number("label_smoothing", self.label_smoothing, below=1)
+        settings.number("label_smoothing", self.label_smoothing, below=1)
 
     def objective(self, outputs: int) -> Objective:
         return Objective(self.name, 1.0, smoothing=self.label_smoothing)
 
     def targets(self, y: Any, rows: int, outputs: int, dtype: DType, threads: int | None) -> Array:
-        y = _validation.targets("y", y, rows, (1, outputs))
+        y = arrays.targets("y", y, rows, (1, outputs))
         if y.shape[1] == 1:
             labels = Bounds(0, outputs - 1, True, f"a whole class label from 0 to {outputs - 1}")
-            return _validation.finite("y", y, dtype, threads, labels)
-        return _validation.probabilities(_validation.finite("y", y, dtype, threads, _PROBABILITY))
+            return arrays.finite("y", y, dtype, threads, labels)
+        return arrays.probabilities(arrays.finite("y", y, dtype, threads, _PROBABILITY))
 
 
-_BY_NAME = {kind.name: kind() for kind in Loss.__subclasses__()}
+_KINDS = tuple(Loss.__subclasses__())
+_BY_NAME = {kind.name: kind() for kind in _KINDS}
 _BY_OUTPUT = {loss.output: loss for loss in _BY_NAME.values() if loss.output}
 
 
@@ -159,7 +160,12 @@ def resolve(loss: Loss | str | None, output: str) -> Loss:
     if loss is None:
         return _BY_OUTPUT.get(output) or _BY_NAME["mse"]
     if not isinstance(loss, Loss):
-        loss = _BY_NAME[_settings.choice("loss", loss, _BY_NAME)]
+        loss = _BY_NAME[settings.choice("loss", loss, _BY_NAME)]
+    elif not isinstance(loss, _KINDS):
+        raise TypeError(
+            f"{type(loss).__name__} is not one of the compiled losses, which are "
+            f"{', '.join(_BY_NAME)}. For a loss of your own, give its derivative to MLP.backward"
+        )
     if loss.output and loss.output != output:
         raise ValueError(f"the {loss.name} loss needs output={loss.output!r}, not {output!r}")
     return loss

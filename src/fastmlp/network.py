@@ -1,5 +1,6 @@
 """The multilayer perceptron."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -8,25 +9,22 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastmlp import (
-    _activations,
-    _data,
-    _gradients,
-    _lbfgs,
-    _settings,
-    _validation,
-    kernels,
-    losses,
-    training,
-)
+from fastmlp import kernels, losses
+from fastmlp._checks import arrays, settings
+from fastmlp._core.description import Description
 from fastmlp._core.records import Array, Data, Objective
-from fastmlp._data import ClassWeight
-from fastmlp._monitor import Metric, Monitor, Validator
-from fastmlp._state import State, sizes_of
-from fastmlp._views import Views
-from fastmlp.history import History
+from fastmlp._model import evaluation, initial
+from fastmlp._model.state import State
+from fastmlp._model.views import Views
 from fastmlp.losses import Loss
-from fastmlp.optimizers import LBFGS, Adam, Optimizer
+from fastmlp.optimizers import BFGS, LBFGS, Adam, Optimizer
+from fastmlp.training import data as datasets
+from fastmlp.training import descent, driver, solvers
+from fastmlp.training.data import ClassWeight
+from fastmlp.training.history import History
+from fastmlp.training.monitor import Monitor
+from fastmlp.training.progress import Progress
+from fastmlp.training.validation import Metric, Validator
 
 Seed = int | np.random.Generator | None
 Callback = Callable[["MLP", History], object]
@@ -62,19 +60,27 @@ class MLP:
         seed: Seed = None,
     ) -> None:
         rng = np.random.default_rng(seed)
-        self._adopt(State(sizes, activation, output, dtype, _draw_seed(rng)))
-        for index, weights in enumerate(self.weights, start=1):
-            is_output = index == len(self.sizes) - 1
-            _activations.initialize(weights, self._state.activations[index - 1], is_output, rng)
+        stages = settings.dense_stages(sizes, activation, output)
+        self._adopt(State(stages, settings.dtype(dtype), _draw_seed(rng)))
+        initial.initialize(self.state, rng)
 
     def _adopt(self, state: State) -> Self:
-        self._state = state
+        self.state = state
         self._predict = state.engine.predict  # one attribute lookup less for every row
         return self
 
     @classmethod
-    def _around(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
+        """For fastmlp's own modules: the network around a stack of dense stages."""
+        if any(stage.kind != "dense" for stage in state.stages):
+            raise ValueError("an MLP has dense stages only")
         return cls.__new__(cls)._adopt(state)
+
+    @classmethod
+    def _from_description(cls, description: Description) -> Self:
+        *hidden, output = (stage.activation for stage in description.stages)
+        weights, biases = description.arrays[::2], description.arrays[1::2]
+        return cls.from_weights(weights, biases, hidden, output)
 
     @classmethod
     def from_weights(
@@ -90,57 +96,58 @@ class MLP:
 
         `dtype` defaults to that of the weights.
         """
-        matrices = [_validation.as_numbers(f"weights[{i}]", W) for i, W in enumerate(weights)]
+        matrices = [arrays.as_numbers(f"weights[{i}]", W) for i, W in enumerate(weights)]
         if dtype is None:
-            dtype = _validation.natural_dtype(*matrices)
+            dtype = arrays.natural_dtype(*matrices)
         seed = _draw_seed(np.random.default_rng(seed))
-        net = cls._around(State(sizes_of(matrices), activation, output, dtype, seed))
+        stages = settings.dense_stages(arrays.sizes_of(matrices), activation, output)
+        net = cls.from_state(State(stages, settings.dtype(dtype), seed))
         net.weights[:] = matrices
-        net.biases[:] = [_validation.as_numbers(f"biases[{i}]", b) for i, b in enumerate(biases)]
+        net.biases[:] = [arrays.as_numbers(f"biases[{i}]", b) for i, b in enumerate(biases)]
         return net
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self._state.sizes
+        return self.state.stages[0].inputs, *(stage.outputs for stage in self.state.stages)
 
     @property
     def activations(self) -> tuple[str, ...]:
         """The activation of each hidden layer."""
-        return self._state.activations[:-1]
+        return tuple(stage.activation for stage in self.state.stages[:-1])
 
     @property
     def output(self) -> str:
-        return self._state.activations[-1]
+        return self.state.output
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._state.dtype
+        return self.state.dtype
 
     @property
     def weights(self) -> list[Array]:
         """Live views of shape (inputs, outputs): writes take effect, and training changes them."""
-        return Views("weights", self._state.groups[::2], self._state)
+        return Views("weights", list(self.state.lend().values())[::2], self.state)
 
     @property
     def biases(self) -> list[Array]:
         """Live views, like `weights`."""
-        return Views("biases", self._state.groups[1::2], self._state)
+        return Views("biases", list(self.state.lend().values())[1::2], self.state)
 
     @property
     def n_parameters(self) -> int:
-        return self._state.size
+        return self.state.size
 
     def get_parameters(self) -> Array:
         """A copy of all parameters as one vector: each layer's weights by rows, then its biases."""
-        with self._state.reading():
-            return self._state.flatten(self._state.engine.parameters)
+        with self.state.reading():
+            return self.state.get_flat()
 
     def set_parameters(self, flat: ArrayLike) -> None:
         """The inverse of `get_parameters`."""
-        state = self._state
-        flat = _validation.parameters("the parameter vector", flat, (state.size,), state.dtype)
+        state = self.state
+        flat = arrays.parameters("the parameter vector", flat, (state.size,), state.dtype)
         with state.writing():
-            state.fill(state.engine.parameters, flat)
+            state.set_flat(flat)
 
     def predict(self, X: Any, out: Array | None = None, threads: int | None = None) -> Array:
         """The outputs after their activation: (n, p) → (n, q), or (p,) → (q,) for one row.
@@ -152,36 +159,34 @@ class MLP:
         """
         outputs = self._predict(X, out, threads)
         if outputs is None:
-            return _validation.retry_prediction(self._state.engine, X, out, threads)
+            return evaluation.predict(self.state.engine, X, out, threads)
         return outputs
 
     __call__ = predict
 
     def jacobian(self, X: Any, threads: int | None = None) -> Array:
         """The derivatives of the outputs by the inputs: (n, p) → (n, q, p), or (p,) → (q, p)."""
-        jacobian = self._state.engine.jacobian(X, threads)
-        if jacobian is not None:
-            return jacobian
-        X = _validation.inputs(_validation.as_numbers("X", X), self.sizes[0], self.dtype)
-        jacobian = self._state.engine.jacobian(X, _settings.threads(threads))
-        if jacobian is None:
-            _validation.refuse_nonfinite(X, self.dtype)
-        return jacobian
+        return evaluation.derivatives(self.state.engine, X, 1, threads)
+
+    def hessian(self, X: Any, threads: int | None = None) -> Array:
+        """The second derivatives by the inputs: (n, p) → (n, q, p, p), or (p,) → (q, p, p)."""
+        return evaluation.derivatives(self.state.engine, X, 2, threads)
 
     def trace(self, X: Any) -> list[LayerTrace]:
         """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction."""
-        state = self._state
+        state = self.state
         layers: list[LayerTrace] = []
         Z = X
         with state.reading():
-            for W, b, name in zip(self.weights, self.biases, state.activations, strict=True):
+            names = *self.activations, self.output
+            for W, b, name in zip(self.weights, self.biases, names, strict=True):
                 if layers and not np.isfinite(Z).all():
                     state.check_finite()
                     raise ValueError(f"the values of hidden layer {len(layers)} overflowed")
                 if len(layers) < len(self.activations):
                     A = kernels.dense_forward(Z, W, b)
                 else:  # from the whole network, as the kernel may add the terms in another order
-                    A = _validation.retry_prediction(state.engine, X, None, None, raw=True)
+                    A = evaluation.predict(state.engine, X, None, None, raw=True)
                 Z = state.build.apply(name, np.atleast_2d(A)).reshape(A.shape)
                 layers.append(LayerTrace(A, Z))
         return layers
@@ -193,8 +198,9 @@ class MLP:
         *,
         epochs: int = 100,
         batch_size: int = 64,
-        optimizer: Optimizer | LBFGS | None = None,
+        optimizer: Optimizer | BFGS | LBFGS | None = None,
         loss: Loss | str | None = None,
+        jacobians: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         class_weight: ClassWeight | None = None,
         dropout: float = 0.0,
@@ -211,10 +217,12 @@ class MLP:
         Args:
             X: Inputs of shape (n, p), dense or sparse.
             y: Targets of shape (n, q) or (n,); for softmax, class indices or probabilities.
-            epochs: Passes over the data, or iterations of `LBFGS`.
+            epochs: Passes over the data, or iterations of `BFGS` or `LBFGS`.
             batch_size: Rows for each update.
             optimizer: `Adam()` by default. A different kind than last time starts fresh moments.
             loss: A name or a `Loss`. By default the one that suits the output activation.
+            jacobians: Derivatives to fit too, of shape (n, q, p). Their mean squared error joins
+                the loss. NaN marks one that is not known, which adds nothing.
             sample_weight: One for each row; the loss is Σ w·loss / Σ w.
             class_weight: "balanced", or a weight for each class as a list or a dict.
             dropout: The share of hidden units that each training row goes without.
@@ -231,37 +239,33 @@ class MLP:
         Raises:
             ValueError: For bad input, before anything changes; or if training diverges.
         """
-        state, threads = self._state, _settings.threads(threads)
-        epochs = _settings.count("epochs", epochs, 0)
-        batch_size = _settings.count("batch_size", batch_size)
-        dropout = _settings.number("dropout", dropout, below=1)
+        state, threads = self.state, settings.threads(threads)
+        epochs = settings.count("epochs", epochs, 0)
+        batch_size = settings.count("batch_size", batch_size)
+        dropout = settings.number("dropout", dropout, below=1)
         optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
-        if not isinstance(optimizer, Optimizer | LBFGS):
-            raise TypeError(f"optimizer must be an object such as Adam(), not {optimizer!r}")
-        if isinstance(optimizer, LBFGS) and dropout:
-            raise ValueError("LBFGS needs the same loss at every evaluation, so no dropout")
+        solvers.check(optimizer, state, dropout)
         if validation is None and (patience is not None or metric != "loss"):
             raise ValueError("patience and metric need validation data, such as validation=0.1")
-        calls = [callbacks] if callable(callbacks) else callbacks or []
-        calls = [partial(callback, self) for callback in calls]
+        wait = math.inf if patience is None else settings.count("patience", patience)
+        given = [callbacks] if callable(callbacks) else callbacks or []
+        calls: list[Callable[[History], object]] = [partial(callback, self) for callback in given]
 
-        loss = losses.resolve(loss, self.output)
-        objective = loss.objective(self.sizes[-1])
-        data = _data.prepare(state, loss, X, y, sample_weight, threads)
-        data, held_out = _data.split(state, loss, data, class_weight, validation, threads)
-        validator = held_out and Validator(state, held_out, objective, metric, patience, threads)
-        objective = _data.weighted_mean(objective, data)
+        chosen = losses.resolve(loss, state.output)
+        data = datasets.prepare(state, chosen, X, y, sample_weight, threads, jacobians)
+        objective = datasets.objective_of(state, chosen, data)
+        data, held_out = datasets.split(state, chosen, data, class_weight, validation, threads)
+        judge = held_out and Validator(state, held_out, objective, metric, threads)
+        objective = datasets.weighted_mean(objective, data)
+        if calls or callable(metric):
+            calls.append(lambda _: datasets.recheck(state, chosen, [data, held_out], threads))
 
-        with state.writing(), Monitor(epochs, validator, calls, progress) as monitor:
-            if not isinstance(optimizer, LBFGS):
-                trainer = training.Trainer(
-                    state, objective, optimizer.rule, batch_size, shuffle, dropout, threads
-                )
-                trainer.run(data, epochs, optimizer.lr, monitor.end_epoch)
-            elif epochs:
-                decay, options = optimizer.weight_decay, optimizer.scipy_options(epochs)
-                _lbfgs.run_lbfgs(state, data, objective, decay, options, monitor.end_epoch, threads)
-        return monitor.history
+        with state.writing():
+            solver = solvers.for_optimizer(
+                optimizer, state, data, objective, epochs, batch_size, shuffle, dropout, threads
+            )
+            bar = Progress(epochs, progress)
+            return driver.train(solver, Monitor([state.engine.parameters], judge, wait, calls, bar))
 
     def step(
         self,
@@ -270,6 +274,7 @@ class MLP:
         *,
         optimizer: Optimizer | None = None,
         loss: Loss | str | None = None,
+        jacobians: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         class_weight: ClassWeight | None = None,
         dropout: float = 0.0,
@@ -280,16 +285,16 @@ class MLP:
         The arguments are those of `fit`, but weights count as they are: the loss is the mean of
         w·loss, so that the weight of a single row matters.
         """
-        state, threads = self._state, _settings.threads(threads)
+        state, threads = self.state, settings.threads(threads)
         optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"step needs a mini-batch optimizer such as Adam(), not {optimizer!r}")
         if callable(optimizer.lr):
             raise ValueError("step has no progress to give a schedule; pass lr=schedule(progress)")
-        dropout = _settings.number("dropout", dropout, below=1)
-        data, objective = self._batch(X, y, loss, sample_weight, class_weight, threads)
+        dropout = settings.number("dropout", dropout, below=1)
+        data, objective = self._batch(X, y, loss, jacobians, sample_weight, class_weight, threads)
         with state.writing():
-            return training.take_step(
+            return descent.take_step(
                 state, data, objective, optimizer.rule, optimizer.lr, dropout, threads
             )
 
@@ -299,15 +304,16 @@ class MLP:
         y: ArrayLike,
         *,
         loss: Loss | str | None = None,
+        jacobians: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         class_weight: ClassWeight | None = None,
         threads: int | None = None,
     ) -> tuple[float, list[Array], list[Array]]:
         """`(loss, weight_gradients, bias_gradients)`, for the loss that `fit` minimises."""
-        threads = _settings.threads(threads)
-        data, objective = self._batch(X, y, loss, sample_weight, class_weight, threads)
-        objective = _data.weighted_mean(objective, data)
-        return _gradients.differentiate(self._state.engine, data, objective, threads)
+        threads = settings.threads(threads)
+        data, objective = self._batch(X, y, loss, jacobians, sample_weight, class_weight, threads)
+        objective = datasets.weighted_mean(objective, data)
+        return evaluation.gradients(self.state.engine, data, objective, threads)
 
     def backward(
         self, X: Any, output_gradient: ArrayLike, threads: int | None = None
@@ -316,28 +322,27 @@ class MLP:
 
         `output_gradient` is that loss's derivative by `predict(X)`. Nothing is averaged.
         """
-        return _gradients.backward(
-            self._state.engine, X, output_gradient, _settings.threads(threads)
-        )
+        return evaluation.backward(self.state.engine, X, output_gradient, settings.threads(threads))
 
     def _batch(
         self,
         X: Any,
         y: ArrayLike,
         loss: Loss | str | None,
+        jacobians: ArrayLike | None,
         sample_weight: ArrayLike | None,
         class_weight: ClassWeight | None,
         threads: int | None,
     ) -> tuple[Data, Objective]:
-        state = self._state
-        loss = losses.resolve(loss, state.activations[-1])
-        objective = loss.objective(state.sizes[-1])
-        data = _data.prepare(state, loss, X, y, sample_weight, threads)
+        state = self.state
+        loss = losses.resolve(loss, state.output)
+        data = datasets.prepare(state, loss, X, y, sample_weight, threads, jacobians)
+        objective = datasets.objective_of(state, loss, data)
         if class_weight is not None:
-            data, _ = _data.split(state, loss, data, class_weight, None, threads)
+            data, _ = datasets.split(state, loss, data, class_weight, None, threads)
         return data, objective
 
-    # The io modules build on this one, so these methods import them on use.
+    # Each format's module is imported on use, as it brings a library with it.
 
     def save(self, path: str | os.PathLike[str], *, training_state: bool = True) -> None:
         """Write a safetensors file for `fastmlp.load`, replacing any old one only once it is whole.
@@ -347,43 +352,43 @@ class MLP:
         """
         from fastmlp.io.archive import write
 
-        write(path, "MLP", *self._state.export(training_state))
+        with self.state.reading():
+            self.state.check_finite()
+            write(path, "MLP", *self.state.export(training_state))
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model that maps (n, p) to (n, q)."""
         from fastmlp.io.onnx import to_onnx
 
-        with self._state.reading():
-            to_onnx(self, path)
+        to_onnx(self.state.describe(), path)
 
     def to_torch(self) -> Any:
         """A `torch.nn.Sequential` with a copy of the parameters."""
         from fastmlp.io.torch import to_torch
 
-        with self._state.reading():
-            return to_torch(self)
+        return to_torch(self.state.describe())
 
     @staticmethod
     def from_torch(module: Any) -> "MLP":
         """A copy of a `torch.nn.Sequential` of linear layers and activations."""
         from fastmlp.io.torch import from_torch
 
-        return from_torch(module)
+        return MLP._from_description(from_torch(module))
 
     @staticmethod
     def from_sklearn(estimator: Any) -> "MLP":
         """A copy of the network inside a fitted scikit-learn `MLPClassifier` or `MLPRegressor`."""
         from fastmlp.io.sklearn import from_sklearn
 
-        return from_sklearn(estimator)
+        return MLP._from_description(from_sklearn(estimator))
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name != "_predict"}
-        return others | {"_state": self._state.export(training_state=True)}
+        return others | {"state": self.state.export(training_state=True)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self._adopt(State.restore(*attributes["_state"]))
+        self._adopt(State.restore(*attributes["state"]))
 
     def __repr__(self) -> str:
         names = set(self.activations)

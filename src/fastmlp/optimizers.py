@@ -7,11 +7,11 @@ import sys
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from fastmlp._checks.settings import count, number, positive
 from fastmlp._core.records import Rule
-from fastmlp._settings import count, number, positive
 from fastmlp.schedules import Schedule
 
-__all__ = ["LBFGS", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = ["BFGS", "LBFGS", "SGD", "SOAP", "Adam", "AdamW", "Optimizer", "RMSprop"]
 
 _SMALLEST_EPS = 1e-30  # any less could round to 0 in float32, and 0 / 0 is NaN
 
@@ -31,6 +31,12 @@ class Optimizer:
     weight_decay: float = 0.0
     clip_norm: float | None = None
     rule: Rule = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        raise TypeError(
+            f"{type(self).__name__} has no compiled update rule; use SGD, Adam, AdamW, RMSprop or "
+            "SOAP. For a rule of your own, apply MLP.loss_and_gradients to MLP.weights"
+        )
 
     def _set_rule(self, method: str, **settings: Any) -> None:
         if not callable(self.lr):
@@ -57,7 +63,7 @@ class SGD(Optimizer):
         if self.nesterov and not momentum:
             raise ValueError("nesterov needs a momentum above 0")
         method = "nesterov" if self.nesterov else "momentum" if momentum else "plain"
-        self._set_rule(method, momentum=momentum)
+        self._set_rule(method, beta1=momentum)
 
 
 @dataclass(frozen=True)
@@ -71,13 +77,16 @@ class Adam(Optimizer):
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
-        if not hasattr(self.betas, "__len__") or len(self.betas) != 2:
-            raise ValueError(f"betas must be two numbers, not {self.betas!r}")
-        first, second = (number("each of betas", beta, below=1) for beta in self.betas)
-        object.__setattr__(self, "betas", (first, second))
-        eps = number("eps", self.eps, _SMALLEST_EPS)
-        decoupled = isinstance(self, AdamW)
-        self._set_rule("adam", momentum=first, memory=second, eps=eps, decoupled=decoupled)
+        self._set_rule("adam", **_moment_settings(self), decoupled=isinstance(self, AdamW))
+
+
+def _moment_settings(optimizer: "Adam | SOAP") -> dict[str, float]:
+    betas = optimizer.betas
+    if not hasattr(betas, "__len__") or len(betas) != 2:
+        raise ValueError(f"betas must be two numbers, not {betas!r}")
+    first, second = (number("each of betas", beta, below=1) for beta in betas)
+    object.__setattr__(optimizer, "betas", (first, second))
+    return {"beta1": first, "beta2": second, "eps": number("eps", optimizer.eps, _SMALLEST_EPS)}
 
 
 @dataclass(frozen=True)
@@ -105,10 +114,60 @@ class RMSprop(Optimizer):
     def __post_init__(self) -> None:
         self._set_rule(
             "rmsprop",
-            momentum=number("momentum", self.momentum, below=1),
-            memory=number("alpha", self.alpha, below=1),
+            beta1=number("momentum", self.momentum, below=1),
+            beta2=number("alpha", self.alpha, below=1),
             eps=number("eps", self.eps, _SMALLEST_EPS),
         )
+
+
+@dataclass(frozen=True)
+class SOAP(Optimizer):
+    """AdamW in the eigenbases of each layer's gradient covariances. It needs far fewer steps.
+
+    With G a layer's gradient, the biases as its last row, L ← β₂L + G·Gᵀ and R ← β₂R + Gᵀ·G have
+    the eigenvectors P and Q. Adam's moments follow Pᵀ·G·Q, and its direction N gives the update
+    W ← W − lr·P·N·Qᵀ. The first step, which finds P and Q, is Adam's. A side of a layer with more
+    than 512 units is not rotated. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using
+    Adam", 2024.
+
+    Attributes:
+        refresh: The steps between renewals of P and Q, each by one power iteration.
+        weight_decay: As in `AdamW`.
+    """
+
+    lr: float | Schedule = 3e-3
+    betas: tuple[float, float] = (0.95, 0.99)
+    eps: float = 1e-8
+    refresh: int = 10
+
+    def __post_init__(self) -> None:
+        refresh = min(count("refresh", self.refresh), sys.maxsize)
+        moments = _moment_settings(self)
+        self._set_rule("soap", **moments, decoupled=True, textbook=True, refresh=refresh)
+
+
+@dataclass(frozen=True)
+class BFGS:
+    """Self-scaled BFGS on the whole data set; `epochs` counts its iterations. Best in float64.
+
+    It reaches the lowest errors on smooth functions, with networks of up to a few thousand
+    parameters. Its estimate H of the inverse Hessian is a dense matrix, from which later calls go
+    on. After a step s that changes the gradient by y, H is divided by min(1, sᵀy / sᵀH⁻¹s), and
+    then H ← (I − syᵀ/sᵀy)·H·(I − ysᵀ/sᵀy) + ssᵀ/sᵀy. Al-Baali, "Global and superlinear convergence
+    of a restricted class of self-scaling methods", 1998.
+
+    Attributes:
+        tolerance: Stop once no component of the gradient is larger.
+        weight_decay: Adds ½ · weight_decay · w² to the loss.
+    """
+
+    tolerance: float = 1e-10
+    _: KW_ONLY
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        number("tolerance", self.tolerance)
+        number("weight_decay", self.weight_decay)
 
 
 @dataclass(frozen=True)

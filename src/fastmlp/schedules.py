@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from fastmlp._settings import count, number, positive
+from fastmlp._checks.settings import count, number, positive
 
 __all__ = ["Schedule", "cosine", "one_cycle", "step"]
 

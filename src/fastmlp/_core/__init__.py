@@ -1,1 +1,1 @@
-"""The compiled kernels. `fastmlp._engine` picks the build that suits the processor."""
+"""The compiled kernels. `fastmlp._core.builds` picks the build that suits the processor."""

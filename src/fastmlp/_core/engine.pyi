@@ -1,30 +1,27 @@
 # The interface of every engine_<instruction set>_<dtype> module.
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastmlp._core.claims import Claims
-from fastmlp._core.records import Array, Data, Objective, Rule, Table
+from fastmlp._core.description import Stage
+from fastmlp._core.platform.claims import Claims
+from fastmlp._core.records import Array, Data, Objective, Placement, Rule
 
 class Engine:
-    sizes: tuple[int, ...]
+    stages: tuple[Stage, ...]
     dtype: np.dtype[Any]
-    parameters: Array
+    n_inputs: int
+    n_outputs: int
     n_parameters: int
-    layout: list[tuple[int, tuple[int, ...], int]]
+    parameters: Array
+    layout: list[Placement]
     claims: Claims
     steps: int
     random_state: int
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        activations: Sequence[str],
-        blas_is_fast: bool,
-        tables: Sequence[Table] | None = None,
-    ) -> None: ...
-    def new_block(self, copies: int = 1) -> Array: ...
+    def __init__(self, stages: tuple[Stage, ...], blas_speed: str) -> None: ...
+    def new_block(self) -> Array: ...
+    def new_memory(self, method: str) -> tuple[Array, list[tuple[int, str, Placement, bool]]]: ...
     def predict(
         self,
         X: object,
@@ -34,7 +31,7 @@ class Engine:
         raw: bool = False,
         /,
     ) -> Array | None: ...
-    def jacobian(self, X: object, threads: object, /) -> Array | None: ...
+    def differentiate(self, X: object, order: int, threads: object, /) -> Array | None: ...
     def measure(
         self,
         data: Data,
@@ -44,24 +41,32 @@ class Engine:
         threads: int | None,
         /,
     ) -> float: ...
-    def train(
+
+class Training:
+    def __init__(
         self,
+        engine: Engine,
         data: Data,
         objective: Objective,
         rule: Rule,
-        moments: Array,
+        memory: Array,
         rates: float | Array,
-        group_scales: Array | None,
         batch_size: int,
         shuffled: Array | None,
         dropout: float,
-        threads: int | None,
+        group_scales: Array | None = None,
+        average: Array | None = None,
+        average_rate: float = 0,
         /,
-    ) -> float: ...
+    ) -> None: ...
+    def draw(self, batches: int, seconds: float) -> None: ...
+    def run(self, threads: int | None) -> float: ...
 
-def single_layer(
-    W: Array, b: Array, activation: str, blas_is_fast: bool, borrow: bool
-) -> Engine: ...
+def run_side_by_side(trainings: list[Training], threads: int | None) -> list[float]: ...
+def predict_ensemble(
+    engines: tuple[Engine, ...], X: object, threads: object, /
+) -> Array | None: ...
+def single_layer(stage: Stage, W: Array, b: Array, blas_speed: str, borrow: bool) -> Engine: ...
 def all_within(
     array: Array,
     threads: int | None,
@@ -70,4 +75,3 @@ def all_within(
     whole: bool = False,
 ) -> bool: ...
 def apply(name: str, values: Array) -> Array: ...
-def spin_multipliers(rounds: int) -> float: ...

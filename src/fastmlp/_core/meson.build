@@ -24,6 +24,7 @@ blas_integer = configure_file(
 
 cython_args = [
   '-I', meson.project_source_root() / 'src',
+  '-I', meson.current_source_dir(),
   '-I', meson.current_build_dir(),
   '-X', 'language_level=3,cdivision=True,infer_types=True,auto_pickle=False',
 ]
@@ -49,14 +50,17 @@ foreach isa, level : {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
   wanted = host_machine.cpu_family() == 'x86_64' and isa in get_option('x86_extensions')
   built_flags += '-DBUILT_@0@=@1@'.format(isa.to_upper(), wanted.to_int())
   if wanted
-    instruction_sets += {isa: ['-march=' + level, '-mprfchw']}  # Haswell ignores PREFETCHW
+    # Haswell ignores PREFETCHW. Clang would split 512-bit vectors in two unless it is told.
+    instruction_sets += {isa: ['-march=' + level, '-mprfchw', '-mprefer-vector-width=512']}
   endif
 endforeach
 
 modules = {
-  'claims': ['claims.pyx', []],
-  'cpu': ['cpu.pyx', built_flags],
-  'workers': ['workers.pyx', []],
+  'inverse_hessian': ['inverse_hessian.pyx', []],
+  'platform/blas_threads': ['platform/blas_threads.pyx', []],
+  'platform/claims': ['platform/claims.pyx', []],
+  'platform/cpu': ['platform/cpu.pyx', built_flags],
+  'platform/workers': ['platform/workers.pyx', []],
 }
 foreach isa, isa_args : instruction_sets
   foreach dtype, bytes : {'float32': '4', 'float64': '8'}
@@ -66,18 +70,31 @@ foreach isa, isa_args : instruction_sets
 endforeach
 
 foreach name, module : modules
+  path = 'fastmlp/_core' / name
   py.extension_module(
-    name,
+    fs.name(path),
     module[0],
     c_args: [c_args, module[1]],
-    cython_args: [cython_args, '--module-name', 'fastmlp._core.' + name],
+    cython_args: [cython_args, '--module-name', path.replace('/', '.')],
     dependencies: libm,
-    subdir: 'fastmlp/_core',
+    subdir: fs.parent(path),
     install: true,
   )
 endforeach
 
 py.install_sources(
-  ['__init__.py', 'records.py', 'claims.pyi', 'cpu.pyi', 'engine.pyi', 'workers.pyi'],
+  '__init__.py',
+  'builds.py',
+  'engine.pyi',
+  'inverse_hessian.pyi',
+  'records.py',
+  'platform/__init__.py',
+  'platform/blas_library.py',
+  'platform/blas_threads.pyi',
+  'platform/claims.pyi',
+  'platform/cpu.pyi',
+  'platform/machine.py',
+  'platform/workers.pyi',
   subdir: 'fastmlp/_core',
+  preserve_path: true,
 )

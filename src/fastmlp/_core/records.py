@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-TABLE_WIDTH = 4
-"""How many numbers an embedding gives for one input."""
+Placement = tuple[int, int, int, int]
+"""A matrix's offset, rows, columns and stride within a block."""
 
 
 class SparseRows(NamedTuple):
@@ -28,18 +28,12 @@ class Data(NamedTuple):
     weights: NDArray[np.float64] | None = None
     rows: NDArray[np.intp] | None = None
     """The rows to use, in order; None for all."""
+    jacobians: Array | None = None
+    """Derivatives to fit too: C-contiguous (rows, outputs, inputs), of the engine's dtype."""
 
     @property
     def size(self) -> int:
         return len(self.y if self.rows is None else self.rows)
-
-
-class Table(NamedTuple):
-    """The embedding of one input; see embedding.pxd."""
-
-    entries: int
-    anchor: int | None = None
-    """For a number, the entry from which the optimizer's differences run outwards."""
 
 
 class Objective(NamedTuple):
@@ -52,16 +46,18 @@ class Objective(NamedTuple):
     quantiles: tuple[float, ...] = ()
     penalty: float = 0.0
     divide_by_weights: bool = False
+    jacobian_weight: float = 0.0
 
 
 class Rule(NamedTuple):
     """How a gradient becomes an update; see the struct of this name in update.pxd."""
 
     method: str
-    momentum: float = 0.0
-    memory: float = 0.0
+    beta1: float = 0.0
+    beta2: float = 0.0
     eps: float = 0.0
     weight_decay: float = 0.0
     decoupled: bool = False
     clip_norm: float = 0.0
     textbook: bool = False
+    refresh: int = 1

@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from fastmlp._core.records import Array
+from fastmlp.io import migration
 from fastmlp.io._atomic import replacing
 
 FORMAT_VERSION = 2
@@ -22,6 +23,7 @@ class Archive(NamedTuple):
     settings: dict[str, Any]
     arrays: dict[str, Array]
     version: int
+    """Of the file. Its networks are already described as today's."""
 
 
 def _checksum(description: str, arrays: dict[str, Array]) -> str:
@@ -79,4 +81,7 @@ def read(path: str | os.PathLike[str]) -> Archive:
     if metadata.get("sha256") != _checksum(description, arrays):
         raise ValueError("its checksum does not match, so it is damaged or has been altered")
     settings = json.loads(description)
-    return Archive(settings.pop("kind"), settings, arrays, int(version))
+    kind = settings.pop("kind")
+    if version == "1":
+        settings, arrays = migration.from_version_1(settings, arrays)
+    return Archive(kind, settings, arrays, int(version))

@@ -12,9 +12,9 @@ from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike
 from scipy.special import erfcx
 
-from fastmlp._extras import require
+from fastmlp._checks.extras import require
+from fastmlp._core.description import Description
 from fastmlp.io._atomic import replacing
-from fastmlp.network import MLP
 
 if TYPE_CHECKING:
     import onnx
@@ -122,16 +122,15 @@ def _normal_tail(op: _Graph, x: str) -> str:
     return op("Mul", polynomial, op("Exp", op("Mul", op("Mul", x, x), -0.5)))
 
 
-def to_onnx(net: MLP, path: str | os.PathLike[str]) -> None:
-    """Write ``net`` as an ONNX model that maps "input" (rows, p) to "output" (rows, q).
+def to_onnx(network: Description, path: str | os.PathLike[str]) -> None:
+    """Write a network as an ONNX model that maps "input" (rows, p) to "output" (rows, q).
 
     Both have the network's dtype. If writing fails, a file already at ``path`` is left whole.
     """
-    op, Z = _Graph(np.dtype(net.dtype)), "input"
-    layers = zip(net.weights, net.biases, [*net.activations, net.output], strict=True)
-    for i, (W, b, activation) in enumerate(layers):
+    op, Z = _Graph(network.dtype), "input"
+    for i, (stage, (W, b)) in enumerate(network.by_stage()):
         A = op("Gemm", Z, op.constant(W, f"weights_{i}"), op.constant(b, f"biases_{i}"))
-        Z = _activate(op, activation, A)
+        Z = _activate(op, stage.activation, A)
     op.nodes[-1].output[0] = "output"
 
     helper = onnx.helper
@@ -139,8 +138,12 @@ def to_onnx(net: MLP, path: str | os.PathLike[str]) -> None:
     graph = helper.make_graph(
         op.nodes,
         "mlp",
-        inputs=[helper.make_tensor_value_info("input", element, ["rows", net.sizes[0]])],
-        outputs=[helper.make_tensor_value_info("output", element, ["rows", net.sizes[-1]])],
+        inputs=[
+            helper.make_tensor_value_info("input", element, ["rows", network.stages[0].inputs])
+        ],
+        outputs=[
+            helper.make_tensor_value_info("output", element, ["rows", network.stages[-1].outputs])
+        ],
         initializer=op.constants,
     )
     model = helper.make_model(

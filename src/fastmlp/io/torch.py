@@ -1,15 +1,18 @@
-"""Conversion between `MLP` and ``torch.nn.Sequential``."""
+"""Conversion between a stack of dense stages and ``torch.nn.Sequential``."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmlp._extras import require
-from fastmlp.network import MLP
+from fastmlp import reference
+from fastmlp._checks.arrays import sizes_of
+from fastmlp._checks.extras import require
+from fastmlp._core.description import Description, dense_stack
 
 if TYPE_CHECKING:
     import torch
@@ -50,26 +53,27 @@ _ACTIVATIONS: dict[str, tuple[type[nn.Module], dict[str, tuple[object, ...]]]] =
     "softmax": (nn.Softmax, {"dim": (-1, 1, None)}),
 }
 _NAMES = {kind: name for name, (kind, _) in _ACTIVATIONS.items()}
+_PROBE_ROWS = 16
 _IDLE_IN_PREDICTION = (nn.Identity, nn.Dropout, nn.AlphaDropout)
 
 
-def to_torch(net: MLP) -> nn.Sequential:
-    """Return a ``Sequential`` that computes what ``net`` does, with a copy of its parameters."""
+def to_torch(network: Description) -> nn.Sequential:
+    """Return a ``Sequential`` that computes what a stack of dense stages does."""
     model = nn.Sequential()
-    for W, b, name in zip(net.weights, net.biases, [*net.activations, net.output], strict=True):
+    for stage, (W, b) in network.by_stage():
         # On the meta device, initialisation draws nothing from the caller's random numbers.
         linear = nn.Linear(W.shape[0], W.shape[1], device="meta")
         linear.weight = nn.Parameter(torch.from_numpy(W.T.copy()))
         linear.bias = nn.Parameter(torch.from_numpy(b.copy()))
         model.append(linear)
-        if name != "identity":
-            kind, settings = _ACTIVATIONS[name]
+        if stage.activation != "identity":
+            kind, settings = _ACTIVATIONS[stage.activation]
             model.append(kind(**{setting: values[0] for setting, values in settings.items()}))
     return model
 
 
-def from_torch(module: nn.Module) -> MLP:
-    """Return an `MLP` that computes what ``module`` does in evaluation mode.
+def from_torch(module: nn.Module) -> Description:
+    """Describe what ``module`` does in evaluation mode.
 
     ``module`` is a ``Sequential``, nested or not, of ``Linear`` layers with at most one activation
     after each. Dropout and ``Identity`` are passed over; anything else is a ``ValueError`` that
@@ -94,19 +98,49 @@ def from_torch(module: nn.Module) -> MLP:
     if not linears:
         raise _refusal(module, "it holds no Linear layer")
 
-    weights = [_as_array(linear.weight).T for linear in linears]
-    biases = [
-        np.zeros(linear.out_features) if linear.bias is None else _as_array(linear.bias)
-        for linear in linears
-    ]
     double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
-    return MLP.from_weights(
-        weights,
-        biases,
-        activation=activations[:-1],
-        output=activations[-1],
-        dtype="float64" if double else "float32",
-    )
+    arrays: list[NDArray[Any]] = []
+    for linear in linears:
+        bias = np.zeros(linear.out_features) if linear.bias is None else _as_array(linear.bias)
+        arrays += [
+            part.astype("f8" if double else "f4") for part in (_as_array(linear.weight).T, bias)
+        ]
+    network = Description(dense_stack(sizes_of(arrays[::2]), activations), arrays)
+    _require_same_outputs(module, network)
+    return network
+
+
+def _require_same_outputs(module: nn.Module, network: Description) -> None:
+    """A replaced `forward`, a `__call__` or a hook can make any module compute anything."""
+    if not all(np.isfinite(array).all() for array in network.arrays):
+        return  # to be refused by name
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(_PROBE_ROWS, network.stages[0].inputs))
+    rows *= np.geomspace(0.01, 100, _PROBE_ROWS)[:, None]
+    expected = rows
+    with np.errstate(all="ignore"):
+        for stage, (W, b) in network.by_stage():
+            expected = reference.dense_forward(expected, W.astype("f8"), b, stage.activation)
+    # In float64 and in evaluation mode, on the module itself, which a copy might not behave like.
+    exact = {name: value.detach().double().cpu() for name, value in module.named_parameters()}
+    modes = {part: part.training for part in module.modules()}
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            found = torch.func.functional_call(module.eval(), exact, torch.from_numpy(rows))
+    except Exception as error:
+        raise _refusal(module, f"calling it on a matrix raised {error!r}") from error
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+    size = np.abs(expected).max(axis=1, keepdims=True)
+    if not (
+        isinstance(found, torch.Tensor)
+        and found.shape == expected.shape
+        and np.allclose(found.numpy(force=True), expected, 0, 1e-6 * np.nan_to_num(size), True)
+    ):
+        raise _refusal(
+            module, "its outputs are not those of its layers, as after a hook or a patch"
+        )
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:

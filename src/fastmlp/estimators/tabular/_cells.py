@@ -13,6 +13,8 @@ from uuid import UUID
 
 import numpy as np
 
+from fastmlp._checks.labels import is_null
+
 Kind = Literal["number", "date", "zoned date", "duration", "category", "empty"]
 
 _NUMBER_TYPES = (float, int, np.bool_, Decimal, Real)
@@ -48,13 +50,6 @@ def read(value: Any) -> Cell:
     if isinstance(value, str | bytes | Enum | UUID):
         return Cell("category")
     raise _unusable(value)
-
-
-def is_null(value: Any) -> bool:
-    """Whether this is None, NaN, NaT or pandas' NA."""
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(value, float | np.generic | Decimal) and bool(value != value)
 
 
 def is_missing(value: Any) -> bool:

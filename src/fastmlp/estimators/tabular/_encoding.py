@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from fastmlp._core.records import Array, Table
+from fastmlp._core.description import Table
+from fastmlp._core.records import Array
 
 from ._columns import Features
 from ._rounding import coarsen

@@ -10,14 +10,14 @@ from numbers import Integral
 from typing import Any, Generic, Literal, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastmlp import _machine, _settings
+from fastmlp._checks import settings
+from fastmlp._checks.labels import class_weights
+from fastmlp._core.platform import machine
 from fastmlp._core.records import Array, Data
-from fastmlp.estimators._class_weight import weights_by_class
 from fastmlp.io import archive
 
 from . import _files, _folds, _migration, _recipe, _targets
@@ -75,8 +75,8 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         """
         started, limit = time.monotonic(), math.inf
         if self.time_limit is not None:
-            limit = _settings.positive("time_limit", self.time_limit)
-        threads = self._threads() or _machine.default_threads()
+            limit = settings.positive("time_limit", self.time_limit)
+        threads = self._threads() or machine.default_threads()
         fittings = self._prepare(X, y, sample_weight, groups, validation, limit, threads)
 
         def keep_best() -> None:
@@ -104,17 +104,18 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its preprocessing, to a file that `fastmlp.load` opens."""
-        settings, arrays = _files.export_model(self._fitted())
-        settings["parameters"] = _files.export_parameters(self.get_params())
+        fields, arrays = _files.export_model(self._fitted())
+        fields["parameters"] = _files.export_parameters(self.get_params())
         classifies = is_classifier(self)
         kind: Any = TabularClassifier if classifies else TabularRegressor
-        archive.write(path, kind.__name__, settings, arrays, kind._restore)
+        archive.write(path, kind.__name__, fields, arrays, kind.restore)
 
     @classmethod
-    def _restore(cls, file: archive.Archive) -> Self:
-        settings = _migration.from_version_1(file.settings) if file.version == 1 else file.settings
-        estimator = cls(**_files.restore_parameters(settings["parameters"]))
-        estimator._adopt(_files.restore_model(settings, file.arrays, is_classifier(estimator)))
+    def restore(cls, file: archive.Archive) -> Self:
+        """For `fastmlp.load`."""
+        fields = _migration.from_version_1(file.settings) if file.version == 1 else file.settings
+        estimator = cls(**_files.restore_parameters(fields["parameters"]))
+        estimator._adopt(_files.restore_model(fields, file.arrays, is_classifier(estimator)))
         return estimator
 
     @property
@@ -146,10 +147,10 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         return self._model
 
     def _threads(self) -> int | None:
-        return None if self.n_jobs is None else _settings.threads(effective_n_jobs(self.n_jobs))
+        return settings.n_jobs(self.n_jobs)
 
     def _choose_recipe(self, rows: int, task: TaskT) -> _recipe.Recipe:
-        effort = _settings.positive("effort", self.effort)
+        effort = settings.positive("effort", self.effort)
         return _recipe.choose_recipe(rows, task.outputs, is_classifier(self), effort)
 
     def _adopt(self, model: Model[TaskT]) -> None:
@@ -196,7 +197,7 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             if has_splitter:
                 folds = _folds.split(self.cv, given, training.places, max(recipe.members, 2))
             elif self.cv is not None:
-                recipe = replace(recipe, folds=_settings.count("cv", self.cv, 2))
+                recipe = replace(recipe, folds=settings.count("cv", self.cv, 2))
             elif validation is not None:
                 held_out = self._read_validation(validation, y, schema, weigh, encoding, task)
             fittings.append(Fitting(schema, encoding, task, recipe, training, held_out, folds, rng))
@@ -315,13 +316,8 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
     def _weighing(self, training: Examples, task: Classification) -> _Weighing:
         if self.class_weight is None:
             return super()._weighing(training, task)
-        if isinstance(self.class_weight, str):
-            _settings.choice("class_weight", self.class_weight, ["balanced"])
-            totals = np.bincount(task.codes(training.y), training.weights)
-            by_class = 1 / np.where(totals > 0, totals, np.inf)
-        else:
-            by_class = np.array(weights_by_class(self.class_weight, task.classes))
-        by_class = _targets.read_weights("class_weight", by_class, len(task.classes))
+        codes = task.codes(training.y)
+        by_class = class_weights(self.class_weight, task.classes, codes, training.weights)
         return lambda rows: rows._replace(weights=rows.weights * by_class[task.codes(rows.y)])
 
 
@@ -394,9 +390,9 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
         return _targets.read_numbers(y)
 
     def _learn_tasks(self, training: Examples) -> list[Regression]:
-        loss = _settings.choice("loss", self.loss, LOSSES)
+        loss = settings.choice("loss", self.loss, LOSSES)
         levels = [] if self.quantiles is None else np.ravel(self.quantiles).tolist()
-        quantiles = [_settings.positive("a quantile", level, below=1) for level in levels]
+        quantiles = [settings.positive("a quantile", level, below=1) for level in levels]
         _, y, _, places, _ = training.that_count()
         if loss == "absolute_error":
             return [Regression.learn(y, loss, quantiles)]

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn import model_selection
 
 from fastmlp._core.records import Array
+from fastmlp._model.ensemble import Ensemble
 
 from ._cells import Kind
 from ._column_types import Column
@@ -18,7 +19,7 @@ from ._columns import Features, Schema
 from ._encoding import Encoding
 from ._levels import MAX_LEVELS
 from ._messages import tell
-from ._model import Ensemble, Model
+from ._model import Model
 from ._tasks import Classification, Regression, Task
 
 _INTERVALS = "intervals."
@@ -139,8 +140,7 @@ def _check_predictions(model: Model[Any]) -> None:
 
 
 def _check_sizes(ensemble: Ensemble, encoding: Encoding, task: Task) -> None:
-    ends = {(network.engine.sizes[0], network.sizes[-1]) for network in ensemble.networks}
-    if ends != {(encoding.n_inputs, task.outputs)}:
+    if (ensemble.n_inputs, ensemble.n_outputs) != (encoding.n_inputs, task.outputs):
         raise ValueError("its networks do not fit its columns and targets")
 
 

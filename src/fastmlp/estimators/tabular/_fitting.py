@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmlp._core.records import TABLE_WIDTH, Array, Data
-from fastmlp._state import State
+from fastmlp._core.records import Array, Data
+from fastmlp._model.ensemble import Ensemble
+from fastmlp._model.state import State
 
 from . import _folds
 from ._bagging import Bagging
@@ -17,8 +18,8 @@ from ._encoding import Encoding
 from ._examples import Examples
 from ._folds import Fold
 from ._levels import UNKNOWN
-from ._member import blank_network
-from ._model import Ensemble, Model
+from ._member import member_stages
+from ._model import Model
 from ._recipe import Recipe
 from ._tasks import Task
 
@@ -43,9 +44,9 @@ class Fitting:
         self._schema, self._encoding, self._task = schema, encoding, task
         self._codes = training.features.codes
         tables = encoding.tables(schema.category_sizes)
-        new_network = partial(blank_network, encoding.n_inputs, tables, task, recipe)
+        stages = member_stages(encoding.n_inputs, tables, task, recipe)
         data = training.encode(encoding, task)
-        self._new_bagging = partial(Bagging, new_network, task, recipe, data, rng=rng)
+        self._new_bagging = partial(Bagging, stages, task, recipe, data, rng=rng)
 
         # A time series' folds never train on its latest rows, so they only rehearse.
         self._rehearses = folds is not None and not _folds.cover(folds, data.size)
@@ -79,11 +80,13 @@ class Fitting:
     def _make_unseen_neutral(self, networks: list[State]) -> None:
         """Put the code of unseen levels at the mean of the known ones, unless rare rows set it."""
         embedded = self._encoding.embedded
-        groups = [network.named_groups() for network in networks]
-        for table, at in enumerate(embedded, start=len(networks[0].tables or ()) - len(embedded)):
+        groups = [network.groups for network in networks]
+        for table, at in enumerate(
+            embedded, start=len(networks[0].stages[0].groups) - len(embedded)
+        ):
             rows: Array = np.bincount(self._codes[:, at], minlength=self._schema.category_sizes[at])
             if rows[UNKNOWN] < _ENOUGH_RARE_ROWS:
                 rows[[UNKNOWN, max(self._schema.coded[at].missing_code, UNKNOWN)]] = 0
                 for own in groups:
-                    entries = own[f"tables.{table}"].reshape(-1, TABLE_WIDTH)
+                    entries = own[f"tables.{table}"]
                     entries[UNKNOWN] = rows @ entries / max(rows.sum(), 1)

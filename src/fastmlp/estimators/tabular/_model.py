@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from fastmlp._core.records import Array
-from fastmlp._state import State
+from fastmlp._model.ensemble import Ensemble
 
 from ._columns import Features, Schema
 from ._encoding import CHUNK_ROWS, Encoding
@@ -15,39 +15,6 @@ from ._tasks import Classification, Regression
 
 TaskT = TypeVar("TaskT", Classification, Regression)
 _Reduction = Callable[[Array], Array]
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    """Networks whose outputs are averaged."""
-
-    networks: list[State]
-
-    def predict(self, inputs: Array, threads: int | None) -> Array:
-        total = np.zeros((len(inputs), self.networks[0].sizes[-1]))
-        for network in self.networks:
-            total += network.engine.predict(inputs, None, threads)  # type: ignore[arg-type]
-        return total / len(self.networks)
-
-    def export(self) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-        """Each network's settings, and all their arrays under the names ``members.{i}.*``."""
-        exported = [network.export(training_state=False) for network in self.networks]
-        return [settings for settings, _ in exported], {
-            f"members.{index}.{name}": array
-            for index, (_, arrays) in enumerate(exported)
-            for name, array in arrays.items()
-        }
-
-    @classmethod
-    def restore(cls, settings: list[dict[str, Any]], arrays: dict[str, Array]) -> Self:
-        own_arrays: list[dict[str, Array]] = [{} for _ in settings]
-        for full_name, array in arrays.items():
-            _, index, name = full_name.split(".", 2)
-            own_arrays[int(index)][name] = array
-        return cls(list(map(State.restore, settings, own_arrays)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.restore, self.export()
 
 
 @dataclass(frozen=True)

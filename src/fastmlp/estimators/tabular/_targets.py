@@ -6,10 +6,11 @@ import numpy as np
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
-from fastmlp import _validation
+from fastmlp._checks import arrays
+from fastmlp._checks.labels import complete, is_null
 from fastmlp._core.records import Array
 
-from ._cells import exact_number, is_null
+from ._cells import exact_number
 from ._frames import as_coded, open_frame
 from ._messages import tell
 
@@ -23,19 +24,9 @@ def read_labels(y: Any) -> Array:
         y = y.tolist()  # Masked entries become None.
     # A list goes through objects, or one string would turn a NaN into the label "nan".
     given = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
-    labels: Array = column_or_1d(given, warn=True)
-    if labels.dtype.kind in "OT":
-        values = labels.tolist()
-        if any(map(is_null, set(values))):
-            raise ValueError(f"y has no label at row {list(map(is_null, values)).index(True)}.")
-        are_text = {isinstance(value, str) for value in values}
-        if len(are_text) > 1:
-            raise ValueError("y mixes text with other labels; give it one type.")
-        labels = labels.astype(object) if True in are_text else np.array(values)
-    if labels.dtype.kind == "f":
-        _validation.finite("y", labels, _FLOAT64, 1)
-    elif labels.dtype.kind in "mM" and np.isnat(labels).any():
-        raise ValueError(f"y has no label at row {np.isnat(labels).argmax()}.")
+    labels = complete(column_or_1d(given, warn=True))
+    if labels.dtype.kind in "OT" and len(labels):
+        labels = labels.astype(object) if isinstance(labels[0], str) else np.array(labels.tolist())
     if labels.dtype.kind not in "biuU" and len(labels):
         kind = _type_of(labels)
         if kind not in ("binary", "multiclass"):
@@ -70,12 +61,12 @@ def read_numbers(y: Any) -> Array:
     if not np.ma.isMaskedArray(y) and np.asarray(y).dtype.kind in "OUT":
         # Text that is no number stays, to be refused with its row.
         y = np.frompyfunc(_number_if_any, 1, 1)(np.asarray(y, object))
-    numbers = _validation.as_numbers("y", y).astype(np.float64, copy=False)
+    numbers = arrays.as_numbers("y", y).astype(np.float64, copy=False)
     if numbers.ndim not in (1, 2) or 0 in numbers.shape[1:]:
         raise ValueError(
             f"y has shape {numbers.shape}, but should have (rows,) or (rows, targets)."
         )
-    return _validation.finite("y", numbers, _FLOAT64, 1)
+    return arrays.finite("y", numbers, _FLOAT64, 1)
 
 
 def _number_if_any(value: Any) -> Any:
@@ -134,4 +125,4 @@ def require_same_columns(y: Any, training_y: Any) -> None:
 def read_weights(name: str, weights: Any, count: int) -> Array:
     if weights is None:
         return np.ones(count)
-    return _validation.row_weights(name, weights, count, _FLOAT64)
+    return arrays.row_weights(name, weights, count, _FLOAT64)

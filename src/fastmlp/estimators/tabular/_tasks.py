@@ -1,14 +1,13 @@
 """What differs between classes and numbers: targets, loss, calibration and predictions."""
 
-import reprlib
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR
-from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from fastmlp._checks.labels import positions
 from fastmlp._core.records import Array, Objective
 from fastmlp.losses import MSE, CrossEntropy, Poisson, Quantile
 
@@ -45,21 +44,7 @@ class Classification:
 
     def codes(self, labels: Array) -> Array:
         """Each label's position in ``classes``."""
-        if labels.dtype == object:  # NumPy would compare each with every class.
-            codes = np.array([self._code_of.get(label, -1) for label in labels.tolist()], np.intp)
-        else:
-            codes = np.where(np.isin(labels, self.classes), self.classes.searchsorted(labels), -1)
-        known = codes >= 0
-        if not known.all():
-            raise ValueError(
-                f"y has the label {labels[~known].tolist()[0]!r}, which no training row has. "
-                f"The classes are {reprlib.repr(self.classes.tolist())}."
-            )
-        return codes
-
-    @cached_property
-    def _code_of(self) -> dict[object, int]:
-        return {label: code for code, label in enumerate(self.classes.tolist())}
+        return positions(labels, self.classes)
 
     def encode(self, labels: Array) -> Array:
         return self.codes(labels)[:, None].astype(np.float32)

@@ -1,0 +1,1 @@
+"""Simulators, and the models that race to fit them."""

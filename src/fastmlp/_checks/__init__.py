@@ -1,0 +1,1 @@
+"""Every check on what the caller passes: arrays, labels, settings and optional libraries."""

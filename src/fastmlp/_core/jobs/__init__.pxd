@@ -1,0 +1,1 @@
+# What one call to the engine does, shared out among threads.

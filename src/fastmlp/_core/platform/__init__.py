@@ -1,0 +1,1 @@
+"""The processor, the threads and the BLAS library."""

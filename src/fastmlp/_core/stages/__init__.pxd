@@ -1,0 +1,1 @@
+# A network as a sequence of stages, and the passes through them.

@@ -1,0 +1,158 @@
+# The fused kernels of a dense stage, each for a tile that stays in cache.
+#
+# With Z the stage's inputs (rows × m), W its weights (m × n), and Δ the gradient of the loss
+# before its activation (rows × n):
+#
+#   forward     Z' = h(Z·W + b), keeping the slopes h′
+#   pull back   Δ·Wᵀ, which times the previous slopes is the previous Δ
+#   gradient    ∂W = Zᵀ·Δ and ∂b = 1ᵀ·Δ
+
+from libc.stdint cimport uint64_t
+
+from fastmlp._core.linalg.gemm cimport (
+    BLAS, DOTS, LOOPS, MICROKERNEL, Route, blas_call_count, blas_pays, multiply, prefers_dots,
+    rows_per_blas_call,
+)
+from fastmlp._core.linalg.matrix cimport (
+    PADDED, TRANSPOSED, Form, Matrix, Product, Span, ceil_div, fill_rows, intp, new_product,
+    over_rows, right_part, some_columns,
+)
+from fastmlp._core.linalg.source cimport all_finite, fetch_rows
+from fastmlp._core.linalg.sparse cimport sparse_forward, sparse_gradient
+from fastmlp._core.platform.fetch cimport Fetch
+from fastmlp._core.platform.simd cimport real
+from fastmlp._core.platform.tuning cimport (
+    BLAS_COLUMNS, BLOCK_ROWS, CACHED_INPUTS, LEAST_BLAS_TILES, ONE_ZERO_IN,
+)
+from fastmlp._core.stages.activation cimport IDENTITY, RELU, activate
+from fastmlp._core.stages.network cimport (
+    DENSE, Block, Pass, kept_at, reads_sparse, slopes_of, values_of,
+)
+from fastmlp._core.stages.noise cimport drop_out
+
+
+cdef inline bint has_zeros(const Pass* common, intp layer) noexcept nogil:
+    """Whether to expect enough zeros to skip in a layer's values, and so in its gradient."""
+    if layer == 0:
+        return common.inputs_have_zeros
+    stage = &common.net.stages[layer - 1]
+    return stage.activation == RELU or (stage.is_hidden and common.dropout * <int>ONE_ZERO_IN >= 1)
+
+
+cdef inline bint goes_to_blas(const Pass* common, intp index, bint backwards) noexcept nogil:
+    net = common.net
+    return (
+        common.blas_rows and net.stages[index].kind == DENSE and not reads_sparse(common, index)
+        and blas_pays(
+            net.blas_speed, common.blas_rows, net.layers[index].size, net.layers[index + 1].size,
+            has_zeros(common, index + backwards)))
+
+
+cdef inline intp blas_gradient_tiles(const Pass* common, intp index) noexcept nogil:
+    """How many tiles high BLAS's gradient of the weights is; 0 if the loops form it."""
+    if not (goes_to_blas(common, index, False) and goes_to_blas(common, index, True)):
+        return 0
+    weights = &common.net.stages[index].groups[0].values
+    cdef intp least = rows_per_blas_call(common.net.blas_speed, weights.rows // LEAST_BLAS_TILES)
+    cdef intp down = blas_call_count(weights.rows, least) if weights.rows >= least else 0
+    return down if down * ceil_div(weights.columns, BLAS_COLUMNS) >= LEAST_BLAS_TILES else 0
+
+
+cdef inline Route loops_of(const Pass* common) noexcept nogil:
+    return LOOPS if common.may_skip else MICROKERNEL
+
+
+cdef inline void multiply_by_weights(
+    const Pass* common, intp index, Product* p, Span columns, bint backwards
+) noexcept nogil:
+    p.right = right_part(p, Span(0, p.left.columns), columns)
+    if prefers_dots(p.right_form, common.net.stages[index].form, common.batch_rows):
+        multiply(p, DOTS)
+    else:
+        multiply(p, BLAS if goes_to_blas(common, index, backwards) else loops_of(common))
+
+
+cdef inline void dense_push_forward(
+    const Pass* common, intp index, Matrix inputs, Span columns, Matrix out, const real* bias,
+    const Fetch* ahead,
+) noexcept nogil:
+    """out = some columns of inputs · W, plus `bias` unless that is NULL."""
+    stage = &common.net.stages[index]
+    product = new_product(out, inputs, stage.groups[0].values, stage.form)
+    product.bias, product.ahead = bias, ahead
+    multiply_by_weights(common, index, &product, columns, False)
+
+
+cdef inline void dense_pull_back(
+    const Pass* common, intp index, Matrix deltas, Span columns, Matrix out
+) noexcept nogil:
+    """out = some columns of deltas · Wᵀ."""
+    stage = &common.net.stages[index]
+    cdef Form form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
+    product = new_product(out, deltas, stage.groups[0].values, form)
+    multiply_by_weights(common, index, &product, columns, True)
+
+
+cdef inline const Fetch* next_inputs(const Block* block, Fetch* fetch) noexcept nogil:
+    """The rows that this thread will most likely gather next, or NULL if there are few in all."""
+    common = block.common
+    if common.inputs.rows * common.inputs.columns < CACHED_INPUTS:
+        return NULL
+    cdef intp later = common.batch_rows if common.batch_rows <= 4 * BLOCK_ROWS else block.rows.count
+    fetch[0] = fetch_rows(&common.inputs, common.order, block.position + later, block.rows.count)
+    return fetch
+
+
+cdef inline void dense_forward(const Block* block, intp index, Span columns) noexcept nogil:
+    common = block.common
+    stage = &common.net.stages[index]
+    out = some_columns(values_of(block, index + 1), columns)
+    bias = stage.groups[1].values.data + columns.start
+    cdef bint is_first = index == 0 and columns.start == 0
+    cdef const Fetch* ahead
+    cdef Fetch fetch
+    if reads_sparse(common, index):
+        weights = some_columns(stage.groups[0].values, columns)
+        sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
+    else:
+        ahead = next_inputs(block, &fetch) if is_first else NULL
+        dense_push_forward(common, index, values_of(block, index), columns, out, bias, ahead)
+        # An input that is not finite spoils its whole row, so one column tells before any
+        # activation can hide it.
+        if is_first and not common.scanned and not all_finite(some_columns(out, Span(0, 1))):
+            common.suspect = True
+
+    slopes = kept_at(block, block.space.slopes, index + 1, columns.start)
+    curvatures = kept_at(block, block.space.curvatures, index + 1, columns.start)
+    cdef bint is_raw = common.raw_output and index + 1 == common.net.depth
+    activate(IDENTITY if is_raw else stage.activation, &out, slopes, curvatures)
+    if common.dropout and stage.is_hidden:
+        key = common.noise + (<uint64_t>index << 48) + block.position
+        drop_out(out, slopes, curvatures, common.dropout, key, columns.start)
+
+
+cdef inline void weight_gradient(
+    const Block* block, intp index, Span rows, Span columns, Matrix out, bint accumulate
+) noexcept nogil:
+    common = block.common
+    if reads_sparse(common, index):
+        if not accumulate:
+            fill_rows(out, NULL)
+        deltas = some_columns(slopes_of(block, 1), columns)
+        sparse_gradient(out, rows.start, &common.inputs, common.order, block.position, deltas)
+        return
+    left, right = values_of(block, index), slopes_of(block, index + 1)
+    if common.net.stages[index].form == TRANSPOSED:
+        left, right = right, left
+    product = over_rows(out, some_columns(left, rows), some_columns(right, columns), accumulate)
+    multiply(&product, BLAS if blas_gradient_tiles(common, index) else loops_of(common))
+
+
+cdef inline void bias_gradient(
+    const Block* block, intp index, Span columns, Matrix out, bint accumulate
+) noexcept nogil:
+    cdef real one = 1
+    deltas = some_columns(slopes_of(block, index + 1), columns)
+    ones = Matrix(&one, deltas.rows, 1, 0)
+    product = over_rows(out, ones, deltas, accumulate)
+    multiply(&product, MICROKERNEL)

@@ -1,0 +1,243 @@
+"""The face of the surrogate."""
+
+import os
+import warnings
+from typing import Any, Literal, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmlp._checks import arrays, settings
+from fastmlp._checks.extras import require
+from fastmlp._core.platform import machine
+from fastmlp._core.platform.blas_threads import SerialBlas
+from fastmlp._core.records import Array
+from fastmlp._model.ensemble import Ensemble
+
+from ._budget import Budget
+from ._problem import Problem, Runs
+from ._search import Search
+from ._spread import Spread
+
+_PLOTTED_POINTS = 2000
+
+
+class _Fit(NamedTuple):
+    """It never changes, so a thread can go on predicting with it while another fits anew."""
+
+    ensemble: Ensemble
+    is_flat: bool
+    error: float
+    checks: Array
+    """True and predicted values of held-out runs, shaped (2, runs, outputs)."""
+    spread: Spread | None
+
+
+class Surrogate:
+    """Learns a simulator from its runs, in raw units and with nothing to tune.
+
+    It chooses the scaling, logarithms, networks and optimizers itself. Results are float64.
+
+    Args:
+        time_limit: Seconds to spend. By default a few, and about ten on 50,000 runs or more.
+        tolerance: Stop as soon as `error_` is this small.
+        uncertainty: Also learn what `predict(X, return_std=True)` needs.
+        seed: Without a time limit, it gives the same model at any thread count.
+        threads: At most so many. By default all usable cores.
+        progress: Whether to show a bar. By default only for long fits that a person watches.
+
+    Examples:
+        >>> X = np.random.default_rng(0).uniform([1, 1e3], [2, 1e6], (200, 2))
+        >>> model = fm.Surrogate(tolerance=1e-3, seed=0).fit(X, X[:, 0] * np.sqrt(X[:, 1]))
+        >>> round(model([1.5, 1e4]))
+        150
+    """
+
+    _fit: _Fit | None = None
+
+    def __init__(
+        self,
+        time_limit: float | None = None,
+        tolerance: float | None = None,
+        uncertainty: bool = False,
+        seed: int | np.random.Generator | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.time_limit, self.tolerance, self.uncertainty = time_limit, tolerance, uncertainty
+        self.seed, self.threads, self.progress = seed, settings.threads(threads), progress
+        self._check_limits()
+
+    def _check_limits(self) -> None:
+        for name in ("time_limit", "tolerance"):
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, settings.positive(name, value))
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        jacobians: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn afresh. After Ctrl-C, the surrogate holds the best model so far.
+
+        Args:
+            X: The inputs of each run, of shape (n, p).
+            y: Its outputs, of shape (n, q) or (n,).
+            jacobians: Their derivatives, of shape (n, q, p), or (n, p) for one output. NaN marks
+                one that is not known.
+            sample_weight: How much each run counts, 0 or more.
+
+        Returns:
+            The surrogate.
+        """
+        self._check_limits()
+        threads = settings.threads(self.threads) or machine.default_threads()
+        budget, rng = Budget(self.time_limit, self.progress), np.random.default_rng(self.seed)
+        try:
+            with SerialBlas():
+                problem = Problem(Runs.read(X, y, jacobians, sample_weight), rng)
+                budget.suit(len(problem.runs.X))
+                search = Search(problem, budget, self.tolerance, threads, rng)
+                try:
+                    search.run()
+                except KeyboardInterrupt:
+                    if search.members:
+                        self._fit = self._conclude(search)
+                    raise
+                self._fit = self._conclude(search)
+        finally:
+            budget.progress.close()
+        if self.tolerance is not None and self.error_ > self.tolerance:
+            warnings.warn(
+                f"The held-out error is {self.error_:.2g}, above tolerance={self.tolerance:g}. "
+                "A longer time_limit or more runs may reach it, unless the outputs are noisy.",
+                stacklevel=2,
+            )
+        return self
+
+    def _conclude(self, search: Search) -> _Fit:
+        problem, (members, rows, predicted) = search.problem, search.best()
+        shown = slice(max(_PLOTTED_POINTS // predicted.shape[1], 20))
+        return _Fit(
+            Ensemble(problem.in_raw_units(member.network) for member in members),
+            problem.runs.is_flat,
+            problem.error(rows, predicted),
+            np.array([problem.runs.y[rows[shown]], predicted[shown]], float),
+            Spread.learn(problem, members[0], rows, predicted) if self.uncertainty else None,
+        )
+
+    def _fitted(self) -> _Fit:
+        if self._fit is None:
+            raise NotFittedError("this Surrogate is not fitted yet; call fit first")
+        return self._fit
+
+    @property
+    def error_(self) -> float:
+        """The root mean square error on held-out runs, over each output's standard deviation."""
+        return self._fitted().error
+
+    def __call__(self, X: Any) -> Any:
+        fit = self._fit or self._fitted()
+        values = fit.ensemble.predict(X, self.threads)
+        if not fit.is_flat:
+            return values
+        return values[0] if values.ndim == 1 else values[:, 0]
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Any: ...
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Any, Any]: ...
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The outputs, as from calling the surrogate: (n, p) → (n, q), or (p,) → (q,).
+
+        After a `y` of shape (n,), this and the derivatives have no q axis.
+
+        Args:
+            X: Inputs in raw units.
+            return_std: Also return each value's standard deviation. It needs `uncertainty=True`.
+        """
+        if not return_std:
+            return self(X)
+        fit = self._fitted()
+        if fit.spread is None:
+            raise ValueError("return_std needs a fit with Surrogate(uncertainty=True)")
+        values = fit.ensemble.predict(X, self.threads)
+        both = np.array([values, fit.spread.deviations(X, values, self.threads)])
+        return tuple(both[..., 0] if fit.is_flat else both)
+
+    def jacobian(self, X: Any) -> Array:
+        """The derivatives by the raw inputs: (n, p) → (n, q, p), or (p,) → (q, p)."""
+        fit = self._fitted()
+        found = fit.ensemble.differentiate(X, 1, self.threads)
+        return found[..., 0, :] if fit.is_flat else found
+
+    def hessian(self, X: Any) -> Array:
+        """The second derivatives: (n, p) → (n, q, p, p), or (p,) → (q, p, p)."""
+        fit = self._fitted()
+        found = fit.ensemble.differentiate(X, 2, self.threads)
+        return found[..., 0, :, :] if fit.is_flat else found
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw predicted against true values of held-out runs, and return the matplotlib axes.
+
+        Several outputs are each drawn in units of their standard deviation.
+        """
+        fit = self._fitted()
+        if ax is None:
+            ax = require("matplotlib.pyplot", "plot").subplots()[1]
+        checks, unit = fit.checks, ""
+        if checks.shape[2] > 1:
+            deviations, unit = checks[0].std(axis=0), " (standardised)"
+            checks = (checks - checks[0].mean(axis=0)) / np.where(deviations, deviations, 1)
+        ax.plot(*checks, linestyle="", marker=".", markersize=4, alpha=0.6)
+        ends = checks.min(), checks.max()
+        ax.plot(ends, ends, color="gray", linewidth=0.8, zorder=0)
+        scale = "log" if 0 < 1000 * ends[0] < np.quantile(checks, 0.9) else "linear"
+        ax.set(xlabel=f"true{unit}", ylabel=f"predicted{unit}", xscale=scale, yscale=scale)
+        ax.set_title(f"Held-out runs: error {fit.error:.2g}")
+        return ax
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `fastmlp.load`, replacing any old one only once it is whole."""
+        from fastmlp.io import archive
+
+        fit = self._fitted()
+        members, tensors = fit.ensemble.export()
+        seed = int(self.seed) if isinstance(self.seed, int | np.integer) else None
+        limits = [self.time_limit, self.tolerance]
+        fields = {
+            "parameters": [*limits, bool(self.uncertainty), seed, self.threads, self.progress],
+            "members": members,
+            "flat": fit.is_flat,
+            "error": fit.error,
+        }
+        if fit.spread:
+            fields["spread"], more = fit.spread.export()
+            tensors |= more
+        archive.write(path, "Surrogate", fields, tensors | {"checks": fit.checks})
+
+    @classmethod
+    def restore(cls, fields: dict[str, Any], tensors: dict[str, Array]) -> Self:
+        """For `fastmlp.load`."""
+        model, ensemble = cls(*fields["parameters"]), Ensemble.restore(fields["members"], tensors)
+        p, q = ensemble.n_inputs, ensemble.n_outputs
+        checks = arrays.shaped("checks", tensors["checks"], (2, tensors["checks"].shape[1], q))
+        spread = Spread.restore(fields["spread"], tensors, p, q) if "spread" in fields else None
+        model._fit = _Fit(ensemble, bool(fields["flat"]), float(fields["error"]), checks, spread)
+        return model
+
+    def __repr__(self) -> str:
+        names = "time_limit", "tolerance", "uncertainty", "seed", "threads", "progress"
+        given = {name: getattr(self, name) for name in names}
+        shown = (
+            f"{name}={value!r}"
+            for name, value in given.items()
+            if value is not None and value is not False
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class NotFittedError(ValueError, AttributeError):
+    """As scikit-learn's, so that `hasattr(model, "error_")` tells whether it is fitted."""

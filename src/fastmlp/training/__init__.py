@@ -1,0 +1,1 @@
+"""The one training driver, with its monitor and its solvers."""
