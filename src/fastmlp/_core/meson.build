@@ -37,6 +37,9 @@ c_args = [
     '-fno-trapping-math',
     '-ffp-contract=fast',
     '--param=avoid-fma-max-bits=0',  # or GCC may round one loop's sums differently from another's
+    # A matrix passed to a function goes through memory, and stalls a small network's every layer.
+    '--param=inline-unit-growth=400',
+    '--param=max-inline-insns-single=500',
     '-Wno-attributes',  # a function in a .pxd file has to say `inline`, even one that is `outlined`
     '-Wno-psabi',
     '-Wno-unused-but-set-variable',  # what is left of a `check` in a release build

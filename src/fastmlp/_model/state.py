@@ -25,6 +25,8 @@ class State:
 
     def __init__(self, stages: Iterable[Stage], dtype: np.dtype[Any], seed: int = 0) -> None:
         self.stages, self.dtype = tuple(stages), dtype
+        self.n_inputs, self.n_outputs = self.stages[0].inputs, self.stages[-1].outputs
+        self.output = self.stages[-1].activation
         settings.require_room(self.stages, dtype)
         self.build = builds.build_for(dtype)
         self.engine: Engine = self.build.Engine(self.stages, builds.blas_speed(dtype))
@@ -48,10 +50,6 @@ class State:
         with self.reading():
             self.check_finite()
             return Description(self.stages, [group.copy() for group in self.groups.values()])
-
-    @property
-    def output(self) -> str:
-        return self.stages[-1].activation
 
     def views_of(self, block: Array) -> dict[str, Array]:
         """The groups within a block that is laid out like the parameters."""

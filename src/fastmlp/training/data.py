@@ -22,7 +22,7 @@ def prepare(
     threads: int | None,
     jacobians: Any = None,
 ) -> Data:
-    inputs, outputs, dtype = state.stages[0].inputs, state.stages[-1].outputs, state.dtype
+    inputs, outputs, dtype = state.n_inputs, state.n_outputs, state.dtype
     # Derivatives by the inputs are dense anyway.
     X = X if jacobians is None else arrays.as_numbers("X", X)
     X = arrays.finite_rows(X, inputs, dtype, threads)
@@ -39,11 +39,11 @@ def prepare(
 
 def objective_of(state: State, loss: Loss, data: Data) -> Objective:
     """The loss, plus the mean squared error of the derivatives if there are any."""
-    inputs, outputs = state.stages[0].inputs, state.stages[-1].outputs
-    objective = loss.objective(outputs)
+    objective = loss.objective(state.n_outputs)
     if data.jacobians is None:
         return objective
-    return objective._replace(jacobian_weight=1 / (inputs * outputs * objective.scale))
+    entries = state.n_inputs * state.n_outputs
+    return objective._replace(jacobian_weight=1 / (entries * objective.scale))
 
 
 def recheck(state: State, loss: Loss, parts: Iterable[Data | None], threads: int | None) -> None:
@@ -51,7 +51,7 @@ def recheck(state: State, loss: Loss, parts: Iterable[Data | None], threads: int
     for data in filter(None, parts):
         try:
             arrays.still_sound(data.X)
-            loss.targets(data.y, len(data.y), state.stages[-1].outputs, state.dtype, threads)
+            loss.targets(data.y, len(data.y), state.n_outputs, state.dtype, threads)
             if data.weights is not None:
                 arrays.row_weights("sample_weight", data.weights, len(data.y), state.dtype)
         except ValueError as error:
@@ -97,7 +97,7 @@ def weighted_mean(objective: Objective, data: Data) -> Objective:
 
 def class_count(state: State) -> int:
     """How many classes the network tells apart; 0 for regression or multilabel."""
-    output, outputs = state.output, state.stages[-1].outputs
+    output, outputs = state.output, state.n_outputs
     return outputs if output == "softmax" else 2 if output == "sigmoid" and outputs == 1 else 0
 
 

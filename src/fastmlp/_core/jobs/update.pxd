@@ -80,8 +80,8 @@ cdef inline interleaved update(
 ) noexcept nogil:
     """Update a tile, whose moments are laid out like it.
 
-    With an L2 term, `squares` gets the old sum of squares. A parameter that would overflow keeps its
-    value, and then `squares` gets NaN.
+    With an L2 term, `squares` gets the old sum of squares. A parameter that would overflow keeps
+    its value, and then `squares` gets NaN.
     """
     if method == ADAM:
         sweep(ADAM, rule, step, tile[0], gradient[0], firsts, seconds, squares)

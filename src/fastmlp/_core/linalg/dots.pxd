@@ -18,7 +18,7 @@ cdef inline outlined multiply_by_dots(const Product* p) noexcept nogil:
             add_dots(row(p.right, j), p.left, p.out.data + j, p.out.stride)
 
 
-cdef inline void add_dots(const real* one, Matrix many, real* into, intp step) noexcept nogil:
+cdef inline inlined add_dots(const real* one, Matrix many, real* into, intp step) noexcept nogil:
     cdef intp whole = many.rows & -AT_ONCE
     for i from 0 <= i < whole by AT_ONCE:
         add_some_dots(one, many, i, AT_ONCE, into, step)

@@ -9,7 +9,9 @@ from libc.string cimport memcpy
 
 from fastmlp._core.linalg.matrix cimport Matrix, as_one_row, check, intp, padded, row
 from fastmlp._core.platform.fetch cimport CACHE_LINE, Fetch
-from fastmlp._core.platform.simd cimport LANES, any_set, as_bits, load, prefetch, real, splat, store
+from fastmlp._core.platform.simd cimport (
+    LANES, any_set, as_bits, equal, load, prefetch, real, splat, store,
+)
 from fastmlp._core.platform.tuning cimport GATHER_LOOKAHEAD
 
 
@@ -206,5 +208,5 @@ cdef inline bint all_finite(Matrix matrix) noexcept nogil:
     for i in range(matrix.rows):
         for j from 0 <= j < matrix.columns by LANES:
             x = load(row(matrix, i) + j)
-            poison |= as_bits(x - x) << 1  # the shift drops the sign of a zero
+            poison |= ~equal(x - x, splat(0))
     return not any_set(poison)

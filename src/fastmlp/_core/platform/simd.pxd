@@ -231,10 +231,7 @@ cdef inline vec lane_numbers() noexcept nogil:
 
 
 cdef inline bint any_set(bits mask) noexcept nogil:
-    cdef lane_bits union_ = 0
-    for i in range(LANES):
-        union_ |= bits_lane(mask, i)
-    return union_ != 0
+    return nonzero_lanes(as_vec(mask)) != 0
 
 
 cdef inline vec sum_across(vec x) noexcept nogil:

@@ -5,7 +5,7 @@ from fastmlp._core.linalg.matrix cimport Matrix, Span, ceil_div, intp, share, so
 from fastmlp._core.linalg.skipping cimport is_rich_in_zeros
 from fastmlp._core.linalg.source cimport Source, gather
 from fastmlp._core.linalg.sparse cimport entries_per_row
-from fastmlp._core.platform.simd cimport LANES, aligned_real, real
+from fastmlp._core.platform.simd cimport LANES, aligned_real, outlined, real
 from fastmlp._core.platform.tuning cimport (
     ACTIVATION_WORK, BLOCK_ROWS, ROWS_PER_READ, ROWS_PER_THREAD, ROW_SHARING_THREADS,
     TRAINED_WEIGHTS_PER_ACTIVATION, WEIGHTS_PER_ACTIVATION, ZERO_SAMPLES,
@@ -28,15 +28,20 @@ cdef inline double work_of(const Pass* common, intp rows) noexcept nogil:
 cdef inline void plan_blas(Pass* common, intp rows, bint for_team, bint trains) noexcept nogil:
     """Let BLAS have the large products of so many rows, which are one thread's or the team's."""
     net = common.net
-    common.blas_rows = rows_per_blas_call(net.blas_speed, rows // 4 if for_team else rows)
-    if rows >= (2 if for_team else 1) * common.blas_rows:
-        common.inputs_have_zeros = goes_to_blas(common, 0, False) and sample_has_zeros(common)
-        for stage in range(net.depth):
-            if goes_to_blas(common, stage, False) or (
-                trains and stage > 0 and goes_to_blas(common, stage, True)
-            ):
-                common.team.calls_blas = True
-                return
+    cdef intp least = rows_per_blas_call(net.blas_speed, rows // 4 if for_team else rows)
+    if rows >= (2 if for_team else 1) * least:
+        offer_to_blas(common, least, trains)
+
+
+cdef inline outlined offer_to_blas(Pass* common, intp rows, bint trains) noexcept nogil:
+    common.blas_rows = rows
+    common.inputs_have_zeros = goes_to_blas(common, 0, False) and sample_has_zeros(common)
+    for stage in range(common.net.depth):
+        if goes_to_blas(common, stage, False) or (
+            trains and stage > 0 and goes_to_blas(common, stage, True)
+        ):
+            common.team.calls_blas = True
+            return
     common.blas_rows = 0
 
 

@@ -5,7 +5,7 @@ from fastmlp._core.linalg.matrix cimport (
     some_columns,
 )
 from fastmlp._core.linalg.source cimport all_finite, gather
-from fastmlp._core.platform.simd cimport SINGLE, aligned_real, inlined, real
+from fastmlp._core.platform.simd cimport SINGLE, aligned_real, inlined, outlined, real
 from fastmlp._core.platform.tuning cimport (
     BLAS_COLUMNS, BLOCK_ROWS, COLUMN_GRANULE, ROWS_PER_READ, SHARED_STAGE_WORK, TILE_BYTES,
 )
@@ -96,7 +96,7 @@ cdef inline inlined over_tiles(
     run_grid(&grid, goes_to_blas(common, stage, backwards))
 
 
-cdef inline void run_grid(Grid* grid, bint by_blas) noexcept nogil:
+cdef inline outlined run_grid(Grid* grid, bint by_blas) noexcept nogil:
     block, common, net = grid.block, grid.block.common, grid.block.common.net
     cdef intp threads = common.team.size, rows = block.rows.count
     cdef intp weights = net.layers[grid.stage].size * net.layers[grid.stage + 1].size
