@@ -5,7 +5,17 @@ from pathlib import Path
 
 from bench import report
 from bench.harness import Harness
-from bench.suites import estimators, fashion, features, products, scaling, speed, sweep, tables
+from bench.suites import (
+    estimators,
+    fashion,
+    features,
+    products,
+    scaling,
+    speed,
+    surrogates,
+    sweep,
+    tables,
+)
 
 SUITES = {
     "speed": speed,
@@ -15,6 +25,7 @@ SUITES = {
     "features": features,
     "fashion": fashion,
     "estimators": estimators,
+    "surrogates": surrogates,
     "tables": tables,
 }
 

@@ -1,4 +1,4 @@
-"""Replace a simulation by a network, and optimise through the network's Jacobian.
+"""Replace a simulation by a surrogate, and optimise through its Jacobian.
 
 The simulation throws a ball through air. We want the launch that lands it 30 m away after 2.5 s.
 """
@@ -13,8 +13,7 @@ import fastmlp as fm
 Vector = NDArray[np.float64]
 
 GRAVITY, DRAG = 9.81, 0.02
-# A launch is a speed in m/s and an angle in degrees; the network sees both scaled to [−1, 1].
-CENTRE, SPREAD = np.array([25.0, 45.0]), np.array([15.0, 30.0])
+LOW, HIGH = [10, 15], [40, 75]  # a launch's speed in m/s and its angle in degrees
 WANTED = np.array([30.0, 2.5])
 
 
@@ -31,13 +30,15 @@ def simulate(launch: Vector) -> Vector:
     return np.array([flight.y_events[0][0, 0], flight.t_events[0][0]])
 
 
-X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
-y = np.array([simulate(CENTRE + SPREAD * x) for x in X]) / WANTED
+X = np.random.default_rng(0).uniform(LOW, HIGH, (300, 2))
+y = np.array([simulate(launch) for launch in X])
 
-net = fm.MLP([2, 32, 32, 2], activation="tanh", dtype="float64", seed=0)
-net.fit(X, y, epochs=500, optimizer=fm.LBFGS())
+model = fm.Surrogate(tolerance=1e-3, uncertainty=True, seed=0).fit(X, y)
+print(f"error on held-out launches: {model.error_:.1e} of a standard deviation")
 
-best = least_squares(lambda x: net(x) - 1, [0, 0], jac=net.jacobian, bounds=(-1, 1))
-launch = CENTRE + SPREAD * best.x
-print("launch at {:.2f} m/s and {:.2f}°".format(*launch))
-print("the simulation then lands {:.2f} m away after {:.2f} s".format(*simulate(launch)))
+best = least_squares(lambda x: model(x) - WANTED, X[0], jac=model.jacobian, bounds=(LOW, HIGH))
+(distance, _), (deviation, _) = model.predict(best.x, return_std=True)
+print("launch at {:.2f} m/s and {:.2f}°".format(*best.x))
+print(f"the surrogate expects {distance:.3f} ± {2 * deviation:.3f} m")
+print("the simulation then lands {:.3f} m away after {:.3f} s".format(*simulate(best.x)))
+model.plot().figure.savefig("surrogate.png")

@@ -46,4 +46,4 @@ def soap_step_seconds(parameters: int, batch_size: int, passes: float) -> float:
 
 
 def bfgs_iteration_seconds(parameters: int, rows: int, passes: float) -> float:
-    return 6e-5 + parameters * (1.4e-10 * rows * passes + 7e-11 * parameters)
+    return 1e-4 + parameters * (1.4e-10 * rows * passes + 7e-11 * parameters)

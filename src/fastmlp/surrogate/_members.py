@@ -77,7 +77,11 @@ class Workshop:
             history.validation_loss.append(math.exp(np.log(np.add(losses, 1e-300)).mean()))
             return history.validation_loss[-1]
 
-        calls = [self.budget.show, *callbacks, lambda _: self.is_good_enough(members)]
+        def is_done(history: History) -> bool:
+            is_best = history.best_epoch == len(history.loss) - 1  # and so what will be kept
+            return is_best and self.is_good_enough(members)
+
+        calls = [self.budget.show, *callbacks, is_done]
         return Monitor([one.network.engine.parameters for one in members], judge, callbacks=calls)
 
     def descend(
@@ -88,8 +92,8 @@ class Workshop:
         rate: float,
         weight_decay: float = 0.0,
         most_steps: float = math.inf,
-    ) -> tuple[History, list[State]]:
-        """Each member becomes a moving average of weights. Also return the networks that moved."""
+    ) -> None:
+        """Each member becomes the moving average of a copy that SOAP trains."""
         problem, budget = self.problem, self.budget
         batch_size = min(batch_size, *(len(member.rows) for member in members))
         costs = [soap_step_seconds(one.network.size, batch_size, self.passes) for one in members]
@@ -121,12 +125,11 @@ class Workshop:
             parts, [steps] * len(parts), rates, _ROUNDS, _AVERAGING, deadline, self.threads
         )
         monitor = self._monitor(members, lambda _: budget.charge(step_cost * steps / _ROUNDS))
-        history = driver.train(Descent(learners, plan, self.threads), monitor)
-        return history, [learner.state for learner in learners]
+        driver.train(Descent(learners, plan, self.threads), monitor)
 
     def polish(self, member: Member, seconds: float) -> None:
         """In float64, until the time is up or the held-out loss has long stopped falling."""
-        member.network = State.from_description(member.network.describe(), FLOAT64)
+        network = member.network = State.from_description(member.network.describe(), FLOAT64)
         data = self.problem.data._replace(rows=member.rows)
 
         def has_stalled(history: History) -> bool:
@@ -134,7 +137,8 @@ class Workshop:
 
         monitor = self._monitor([member], has_stalled)
         monitor.keep(self.loss(member.network, member.held_out))
-        driver.train(_Continuation(self, member.network, data, monitor, seconds), monitor)
+        driver.train(_Continuation(self, network, data, monitor, seconds), monitor)
+        network.forget_optimizer()
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """Chooses the networks and the optimizers that make the most of a budget.
 
 With few runs, several small networks each hold out a fold. With more, a short trial shows what
-limits the error: the optimizer on an easy function, the data on a hard or noisy one, or capacity.
+limits the error. If it is the optimizer or the data, small networks go on with BFGS. If it is
+capacity, deeper ones go on with SOAP.
 """
 
 import math
@@ -17,12 +18,15 @@ from ._budget import Budget
 from ._members import Member, Workshop
 from ._problem import Problem
 
-_FEW_RUNS = 1000
+_FEW_RUNS, _PLENTY_OF_RUNS = 1000, 15_000
 _FOLDS = 6
 _MOST_HELD_OUT = 4000
 _MOST_MEMBERS = 4
-_LARGEST_FOR_BFGS = 2500  # parameters
-_EASY_LOSS = 1.5e-3**2
+_LARGEST_FOR_BFGS = 3000  # parameters
+_ROWS_PER_SECOND = 2000
+_LONG_SECONDS = 20  # from which wider networks pay
+# After the trial: a loss from which BFGS gains decades, and a ratio that calls for capacity.
+_EASY_LOSS, _CAPACITY_GAP = 2e-3**2, 16
 
 
 class Search:
@@ -69,48 +73,50 @@ class Search:
 
     def _cross_validate(self) -> None:
         workshop, budget = self.workshop, self.budget
-        hidden = self._hidden(16, 4)
         folds = np.array_split(self.order, min(_FOLDS, len(self.order)))
         splits = [(np.setdiff1d(self.order, fold), np.sort(fold)) for fold in folds]
-        members = [self._enlist(hidden, *split) for split in splits]
-        is_small = members[0].network.size <= _LARGEST_FOR_BFGS
-        share, most_steps = (0.1, 1500) if is_small else (1, 20_000)
-        workshop.descend(members, share * budget.left, 64, 0.02, 0.01, most_steps)
-        if is_small:
-            for done, member in enumerate(members):
+        members = [self._enlist(self._hidden(16, 3), *split) for split in splits]
+        if members[0].network.size > _LARGEST_FOR_BFGS:
+            workshop.descend(members, budget.left, 64, 0.02, 0.02, most_steps=20_000)
+            return
+        workshop.descend(members, 0.15 * budget.left, 64, 0.02, 0.2, most_steps=1500)
+        for done, member in enumerate(members):
+            if not self._has_arrived:
                 workshop.polish(member, budget.left / (len(members) - done))
 
     def _try_then_commit(self) -> None:
         workshop, budget = self.workshop, self.budget
         count = min(len(self.order) // 10, _MOST_HELD_OUT)
-        split = np.sort(self.order[count:]), np.sort(self.order[:count])
-        small = self._enlist(self._hidden(16, 4), *split)
-        large = self._enlist(self._hidden(32, 5), *split)
-        history, (_, last) = workshop.descend([small, large], 0.12 * budget.left, 256, 0.015)
+        split = rows, held_out = np.sort(self.order[count:]), np.sort(self.order[:count])
+        hidden = self._hidden(24 if budget.left > _LONG_SECONDS else 16, 4)
+        small, large = self._enlist(hidden, *split), self._enlist(self._hidden(32, 5), *split)
+        workshop.descend([small, large], 0.14 * budget.left, 256, 0.015, 0.005, most_steps=20_000)
         if self._has_arrived:
             return
-        unseen = workshop.loss(last, large.held_out)
-        seen = workshop.loss(last, large.rows[:: math.ceil(len(large.rows) / _MOST_HELD_OUT)])
-        if unseen < _EASY_LOSS and small.network.size <= _LARGEST_FOR_BFGS:
-            self._polish(small)
-        elif unseen > 1.15 * seen:
-            self._bag(split, history.best_epoch or 0, last.engine.steps)
-        else:
-            self._grow(split)
+        of_small, of_large = (workshop.loss(one.network, held_out) for one in (small, large))
+        is_easy = min(of_small, of_large) < _EASY_LOSS
+        lacks_data = len(rows) < _PLENTY_OF_RUNS and of_small < _CAPACITY_GAP * of_large
+        if small.network.size > _LARGEST_FOR_BFGS or not (is_easy or lacks_data):
+            self._grow(rows, held_out)
+            return
+        # BFGS's passes over the rows pay only up to a point.
+        enough = max(5 * small.network.size, int(_ROWS_PER_SECOND * budget.left))
+        if is_easy and len(rows) > enough:
+            small.rows = np.sort(workshop.rng.choice(rows, enough, replace=False))
+        workshop.polish(small, budget.left / (1 if is_easy else 2))
+        # Where that converged, the errors of further networks average out.
+        for _ in range(_MOST_MEMBERS - 1):
+            if self._has_arrived or budget.left < 0.2 * budget.total:
+                return
+            member = self._enlist(hidden, *split)
+            workshop.descend([member], 0.15 * budget.left, 128, 0.02, 0.02, most_steps=8000)
+            workshop.polish(member, budget.left)
 
-    def _polish(self, member: Member) -> None:
-        enough = max(5 * member.network.size, int(2000 * self.budget.left))
-        if len(member.rows) > enough:
-            member.rows = np.sort(self.workshop.rng.choice(member.rows, enough, replace=False))
-        self.workshop.polish(member, self.budget.left)
-
-    def _bag(self, split: tuple[Array, Array], best_round: int, steps: int) -> None:
-        members = [self._enlist(self._hidden(32, 5), *split) for _ in range(_MOST_MEMBERS)]
-        self.workshop.descend(members, self.budget.left, 128, 0.02, 0.003)
-
-    def _grow(self, split: tuple[Array, Array]) -> None:
-        members = [self._enlist(self._hidden(32, 6), *split) for _ in range(2)]
-        self.workshop.descend(members, self.budget.left, 256, 0.01)
+    def _grow(self, rows: Array, held_out: Array) -> None:
+        has_plenty = len(rows) >= _PLENTY_OF_RUNS
+        hidden = self._hidden(48 if has_plenty and self.budget.left > _LONG_SECONDS else 32, 6)
+        members = [self._enlist(hidden, rows, held_out) for _ in range(2)]
+        self.workshop.descend(members, self.budget.left, 256, 0.01, 0 if has_plenty else 0.01)
 
     def _select(self) -> list[Member]:
         """The few best, as many as help."""
@@ -141,6 +147,8 @@ class Search:
     def _is_good_enough(self, members: Sequence[Member]) -> bool:
         if self.tolerance is None:
             return False
-        judged = members if self.has_folds else self._select()
-        self._has_arrived = self.problem.error(*self._predict_held_out(judged)) <= self.tolerance
-        return self._has_arrived
+        self._has_arrived = self.problem.error(*self.best()[1:]) <= self.tolerance
+        if self._has_arrived or not self.has_folds:
+            return self._has_arrived
+        # One fold's network can stop well below the tolerance, and leave its time to the others.
+        return self.problem.error(*self._predict_held_out(members)) <= self.tolerance / 2
