@@ -76,7 +76,8 @@ def jenn(simulator: Simulator, rows: int) -> Trial:
     runs, started = _Standard(simulator, rows), time.perf_counter()
     slopes = simulator.jacobians(runs.raw_X) * runs.raw_X.std(0) / runs.raw_y.std(0)[:, None]
     model = NeuralNet([runs.X.shape[1], 20, 20, runs.y.shape[1]])
-    model.fit(runs.X.T, runs.y.T, slopes.transpose(1, 2, 0), max_iter=2000, random_state=0)
+    slopes = slopes.transpose(1, 2, 0)
+    model.fit(runs.X.T, runs.y.T, slopes, alpha=0.01, max_iter=6000, random_state=0)
     return runs.answer(lambda X: model.predict(X.T).T, started)
 
 
