@@ -56,7 +56,7 @@ def main() -> None:
         raise SystemExit(f"No case of {options.suite} matches {options.filter!r}.")
     print(report.as_markdown(machine, tables))
     if options.json:
-        options.json.write_text(report.as_json(machine, tables, harness.timings))
+        options.json.write_text(report.as_json(machine, tables, harness.samples))
 
 
 if __name__ == "__main__":

@@ -2,18 +2,21 @@
 
 Each contender lives in a process of its own. Once all the answers agree, the contenders take
 short turns for several rounds, so that they meet the same conditions, and each keeps its best time.
+The latency between the cores is measured around every turn, as a host may move them apart.
 """
 
 import math
 import re
+import statistics
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bench.report import Ratio, Row, Seconds, at_least
+from bench.machine import APART, measure_latency
+from bench.report import Ratio, Row, Seconds, Share, at_least
 from bench.worker import Worker
 
 OURS = "fastmlp"
@@ -62,8 +65,38 @@ def line_up(task: str, *arguments: Any, peers: Iterable[str] = ()) -> list[Conte
     ]
 
 
+class Sample(NamedTuple):
+    seconds: float
+    latency: float
+    """The mean of before and after its turn."""
+
+
 class Result(dict[str, Seconds]):
     """The best time per call under each contender's name."""
+
+    def __init__(self) -> None:
+        self.samples: dict[Contender, list[Sample]] = {}
+
+    def median(self, name: str, apart: bool | None = None) -> float:
+        """Of all samples, or of those in one state of the cores; infinite if there are none."""
+        groups = (
+            [one.seconds for one in samples if apart in (None, one.latency > APART)]
+            for contender, samples in self.samples.items()
+            if contender.name == name
+        )
+        return min((statistics.median(group) for group in groups if group), default=math.inf)
+
+    def by_state(self) -> Row:
+        """The cells that show what the best times hide."""
+
+        def ratio(apart: bool | None) -> Ratio | str:
+            fastest = min(self.median(name, apart) for name in self if name != OURS)
+            ours = self.median(OURS, apart)
+            return Ratio(fastest / ours) if math.isfinite(fastest + ours) else ""
+
+        states = [one.latency > APART for samples in self.samples.values() for one in samples]
+        share = Share(statistics.fmean(states))
+        return {"By medians": ratio(None), "Cores apart": share, "Then": ratio(True)}
 
     @property
     def fastest_peer(self) -> str:
@@ -90,6 +123,7 @@ class Harness:
     def __init__(self, rounds: int, pattern: str = "") -> None:
         self.rounds = rounds
         self.timings: dict[str, dict[str, float]] = {}  # by case, then by contender
+        self.samples: dict[str, dict[str, list[Sample]]] = {}
         self._pattern = re.compile(pattern)
         self._workers: dict[str, Worker] = {}
 
@@ -141,17 +175,22 @@ class Harness:
         for case in cases:
             self.prepare(case)
         entries = [(case.name, contender) for case in cases for contender in case.contenders]
-        best = [math.inf] * len(entries)
-        for _ in range(self.rounds):
-            for i, (name, contender) in enumerate(entries):
-                best[i] = min(best[i], *self.worker(contender).ask("sample", name, TURN))
-
         results = {case.name: Result() for case in cases}
-        for (name, contender), seconds in zip(entries, best, strict=True):
+        latency = measure_latency()
+        for _ in range(self.rounds):
+            for name, contender in entries:
+                times = self.worker(contender).ask("sample", name, TURN)
+                before, latency = latency, measure_latency()
+                samples = results[name].samples.setdefault(contender, [])
+                samples += [Sample(seconds, (before + latency) / 2) for seconds in times[1:]]
+
+        for name, contender in entries:
             self.worker(contender).ask("clear")
-            self.timings.setdefault(name, {})[str(contender)] = seconds
-            result = results[name]
-            result[contender.name] = Seconds(min(seconds, result.get(contender.name, math.inf)))
+            result, samples = results[name], results[name].samples[contender]
+            best = min(samples).seconds
+            self.timings.setdefault(name, {})[str(contender)] = best
+            self.samples.setdefault(name, {})[str(contender)] = samples
+            result[contender.name] = Seconds(min(best, result.get(contender.name, math.inf)))
         for name, result in results.items():
             times = ", ".join(f"{contender} {seconds}" for contender, seconds in result.items())
             print(f"{name}: {times}", file=sys.stderr)

@@ -100,10 +100,10 @@ def as_markdown(machine: Mapping[str, Any], tables: Sequence[Table]) -> str:
     return "\n\n".join([f"{heading}\nVersions: {versions}.", *map(str, tables)])
 
 
-def as_json(machine: Mapping[str, Any], tables: Sequence[Table], timings: Mapping[str, Any]) -> str:
+def as_json(machine: Mapping[str, Any], tables: Sequence[Table], samples: Mapping[str, Any]) -> str:
     document = {
         "machine": machine,
         "tables": [asdict(table) for table in tables],
-        "seconds_per_call": timings,
+        "seconds_and_latencies": samples,
     }
     return json.dumps(document, indent=1) + "\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import cases, chart
 from bench.harness import OURS, Case, Harness, Result
-from bench.peak import measure_peak
+from bench.machine import measure_peak
 from bench.problems import WORKLOADS
 from bench.report import Row, Share, Table, at_least, geometric_mean
 from fastmlp._core import builds
@@ -37,6 +37,7 @@ def _row(case: Case, result: Result, target: float, flops: int, steps: int) -> R
     return {
         "Case": case.name,
         **result.against_fastest_peer(target, steps),
+        **result.by_state(),
         **{f"vs {peer}": result.speedup(peer) for peer in FAMILIAR_PEERS},
         "GFLOP/s": round(flops / result[OURS] / 1e9, 1),
     }
@@ -69,7 +70,7 @@ def _table(title: str, rows: list[Row], peak: float) -> Table:
     if not rows:
         return Table(title)
     rows = [row | {"Of peak": Share(row["GFLOP/s"] / peak)} for row in rows]
-    ratios = ["Ratio", *[f"vs {peer}" for peer in FAMILIAR_PEERS]]
+    ratios = ["Ratio", "By medians", *[f"vs {peer}" for peer in FAMILIAR_PEERS]]
     means = {column: geometric_mean(row[column] for row in rows) for column in ratios}
     rows.append({"Case": "geometric mean", **means, **at_least(means["Ratio"], MEAN_TARGET)})
     return Table(title, rows, f"Measured float32 peak on all threads: {peak:.0f} GFLOP/s.")

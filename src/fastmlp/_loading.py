@@ -11,8 +11,19 @@ from fastmlp.network import MLP
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that `save` wrote. No code in the file runs.
 
+    Args:
+        path: A file of this release or of any earlier one.
+
+    Returns:
+        An `MLP`, a `Surrogate` or a tabular estimator, whichever was saved.
+
     Raises:
         ValueError: If the file is truncated, altered, foreign or from a newer release.
+
+    Examples:
+        >>> fm.MLP([2, 8, 1]).save("net.safetensors")
+        >>> fm.load("net.safetensors")
+        MLP([2, 8, 1], activation='relu', output='identity', dtype='float32')
     """
     from fastmlp.io.archive import read
 

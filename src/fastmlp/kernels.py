@@ -34,7 +34,21 @@ def _layer(W: Any, b: Any, activation: str, borrow: bool) -> "Engine":
 
 
 def dense_forward(X: Any, W: Any, b: Any, activation: str = "identity") -> Array:
-    """h(X·W + b), with the bias and the activation applied while each tile is in cache."""
+    """h(X·W + b), with the bias and the activation applied while each tile is in cache.
+
+    Args:
+        X: Inputs of shape (n, p) or (p,).
+        W: Weights of shape (p, q).
+        b: Biases of shape (q,).
+        activation: The name of h.
+
+    Returns:
+        Outputs of shape (n, q) or (q,), in the dtype of W.
+
+    Examples:
+        >>> fm.kernels.dense_forward([1, 1], [[2, -2], [3, -3]], [1, 1], "relu")
+        array([6., 0.])
+    """
     layer = _layer(W, b, activation, borrow=not hasattr(X, "tocsr"))  # sparse X needs W padded
     outputs = layer.predict(X, None, None)
     return evaluation.predict(layer, X, None, None) if outputs is None else outputs
@@ -46,6 +60,20 @@ def dense_backward(
     """The gradients by X, W and b, given the gradient by `dense_forward(X, W, b, activation)`.
 
     It repeats the forward pass to find the activation's slopes, so there is nothing to keep.
+
+    Args:
+        X: Inputs of shape (n, p) or (p,).
+        W: Weights of shape (p, q).
+        b: Biases of shape (q,).
+        activation: The name of h.
+        output_gradient: Shaped like the outputs.
+
+    Returns:
+        Three arrays, shaped like X, W and b.
+
+    Examples:
+        >>> fm.kernels.dense_backward([1, 1], [[2], [3]], [1], "relu", [10])[0]
+        array([20., 30.])
     """
     layer = _layer(W, b, activation, borrow=True)
     by_inputs, (by_weights,), (by_bias,) = evaluation.backward(layer, X, output_gradient, None)

@@ -26,7 +26,12 @@ _PROBABILITY = Bounds(0, 1, False, "a label or probability between 0 and 1")
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss that is the mean over outputs of a function of each output ŷ and its target y."""
+    """A loss that is the mean over outputs of a function of each output ŷ and its target y.
+
+    Examples:
+        >>> isinstance(fm.Huber(), fm.losses.Loss)
+        True
+    """
 
     name: ClassVar[str]
     output: ClassVar[str | None] = None
@@ -47,21 +52,50 @@ class Loss:
 
 @dataclass(frozen=True)
 class MSE(Loss):
-    """(ŷ − y)²."""
+    """The squared error, named "mse". It is least at the mean (Legendre, 1805).
+
+        (ŷ − y)²
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[1.0]]], [[0.0]])
+        >>> round(net.loss_and_gradients([[3]], [1], loss="mse")[0], 3)
+        4.0
+    """
 
     name = "mse"
 
 
 @dataclass(frozen=True)
 class MAE(Loss):
-    """|ŷ − y|."""
+    """The absolute error, named "mae". It is least at the median (Laplace, 1774).
+
+        |ŷ − y|
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[1.0]]], [[0.0]])
+        >>> round(net.loss_and_gradients([[3]], [1], loss="mae")[0], 3)
+        2.0
+    """
 
     name = "mae"
 
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    """½e² where the error e = |ŷ − y| is below `delta`, and δ(e − ½δ) beyond (Huber, 1964)."""
+    """Squared for small errors e = |ŷ − y| and absolute for large ones, named "huber".
+
+        ½e² up to e = δ, and δ(e − ½δ) beyond
+
+    Huber, "Robust Estimation of a Location Parameter", 1964.
+
+    Args:
+        delta: δ.
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[1.0]]], [[0.0]])
+        >>> round(net.loss_and_gradients([[3]], [1], loss=fm.Huber(delta=1))[0], 3)
+        1.5
+    """
 
     name = "huber"
     delta: float = 1.0
@@ -75,11 +109,19 @@ class Huber(Loss):
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss max(τ(y − ŷ), (1 − τ)(ŷ − y)), least when ŷ is the τ-quantile of y.
+    """The pinball loss, named "quantile". It is least when ŷ is the τ-quantile of y.
 
-    Give one quantile for every output, or one for all. y is one column, or one for each output:
+        max(τ(y − ŷ), (1 − τ)(ŷ − y))
 
-        MLP([8, 64, 3]).fit(X, y, loss=Quantile([0.05, 0.5, 0.95]))
+    Koenker and Bassett, "Regression Quantiles", 1978.
+
+    Args:
+        quantiles: τ for each output, or one for all. With several, y may be a single column.
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[1.0]]], [[0.0]])
+        >>> round(net.loss_and_gradients([[3]], [1], loss=fm.Quantile(0.9))[0], 3)
+        0.2
     """
 
     name = "quantile"
@@ -102,7 +144,17 @@ class Quantile(Loss):
 
 @dataclass(frozen=True)
 class Poisson(Loss):
-    """ŷ − y·log ŷ: the negative log-likelihood of a count, less a constant."""
+    """The negative log-likelihood of a count, less a constant, named "poisson". It needs exp.
+
+        ŷ − y·log ŷ
+
+    Nelder and Wedderburn, "Generalized Linear Models", 1972.
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[0.0]]], [[0.0]], output="exp")
+        >>> round(net.loss_and_gradients([[3]], [2], loss="poisson")[0], 3)
+        1.0
+    """
 
     name = "poisson"
     output = "exp"
@@ -111,7 +163,20 @@ class Poisson(Loss):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """−y·log ŷ − (1 − y)·log(1 − ŷ). `label_smoothing` moves y that share of the way to ½."""
+    """The log loss of each sigmoid output, named "binary_cross_entropy".
+
+        −y·log ŷ − (1 − y)·log(1 − ŷ)
+
+    Cox, "The Regression Analysis of Binary Sequences", 1958.
+
+    Args:
+        label_smoothing: Moves y that share of the way to ½.
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[0.0]]], [[0.0]], output="sigmoid")
+        >>> round(net.loss_and_gradients([[3]], [1], loss=fm.BinaryCrossEntropy())[0], 3)
+        0.693
+    """
 
     name = "binary_cross_entropy"
     output = "sigmoid"
@@ -127,9 +192,19 @@ class BinaryCrossEntropy(Loss):
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """−Σ y·log ŷ over the classes, for class indices or rows of probabilities.
+    """The log loss of a softmax, for class indices or rows of probabilities; "cross_entropy".
 
-    `label_smoothing` moves y that share of the way to uniform (Szegedy et al., 2016).
+        −Σ y·log ŷ over the classes
+
+    Bridle, "Probabilistic Interpretation of Feedforward Classification Network Outputs", 1990.
+
+    Args:
+        label_smoothing: Moves y that share of the way to uniform (Szegedy et al., 2016).
+
+    Examples:
+        >>> net = fm.MLP.from_weights([[[0.0, 0.0, 0.0]]], [[0.0, 0.0, 0.0]], output="softmax")
+        >>> round(net.loss_and_gradients([[3]], [2], loss=fm.CrossEntropy())[0], 3)
+        1.099
     """
 
     name = "cross_entropy"

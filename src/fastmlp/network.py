@@ -33,7 +33,13 @@ _DEFAULT_OPTIMIZER = Adam()
 
 
 class LayerTrace(NamedTuple):
-    """One layer's values before and after its activation."""
+    """One layer's values before and after its activation.
+
+    Examples:
+        >>> hidden, output = fm.MLP([2, 8, 1]).trace([1, 1])
+        >>> hidden.A.shape, output.Z.shape
+        ((8,), (1,))
+    """
 
     A: Array
     Z: Array
@@ -49,6 +55,13 @@ class MLP:
         output: The last layer's activation: any of those, or softmax. It sets the default loss.
         dtype: float32 or float64, for the parameters and all arithmetic.
         seed: Fixes the initial weights, the shuffling and the dropout.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(500, 2))
+        >>> net = fm.MLP([2, 32, 1], activation="tanh", seed=0)
+        >>> history = net.fit(X, X[:, 0] * X[:, 1], epochs=100, optimizer=fm.SOAP())
+        >>> history.loss[-1] < 0.01, net.predict(X).shape
+        (True, (500, 1))
     """
 
     def __init__(
@@ -92,9 +105,23 @@ class MLP:
         dtype: DTypeLike | None = None,
         seed: Seed = None,
     ) -> Self:
-        """A network with copies of these parameters; each matrix has shape (inputs, outputs).
+        """A network with copies of these parameters.
 
-        `dtype` defaults to that of the weights.
+        Args:
+            weights: A matrix of shape (inputs, outputs) for each layer.
+            biases: A vector for each layer.
+            activation: As for `MLP`.
+            output: As for `MLP`.
+            dtype: By default that of the weights.
+            seed: Fixes the shuffling and the dropout of later training.
+
+        Returns:
+            The network.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> net([1, 1])
+            array([6.])
         """
         matrices = [arrays.as_numbers(f"weights[{i}]", W) for i, W in enumerate(weights)]
         if dtype is None:
@@ -108,6 +135,7 @@ class MLP:
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """The number of inputs, of units in each hidden layer, and of outputs."""
         return self.state.stages[0].inputs, *(stage.outputs for stage in self.state.stages)
 
     @property
@@ -117,10 +145,12 @@ class MLP:
 
     @property
     def output(self) -> str:
+        """The last layer's activation."""
         return self.state.output
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the parameters and of all results."""
         return self.state.dtype
 
     @property
@@ -135,15 +165,35 @@ class MLP:
 
     @property
     def n_parameters(self) -> int:
+        """How many weights and biases there are."""
         return self.state.size
 
     def get_parameters(self) -> Array:
-        """A copy of all parameters as one vector: each layer's weights by rows, then its biases."""
+        """A copy of all parameters as one vector: each layer's weights by rows, then its biases.
+
+        Returns:
+            A vector of `n_parameters`.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> net.get_parameters()
+            array([2., 3., 1.])
+        """
         with self.state.reading():
             return self.state.get_flat()
 
     def set_parameters(self, flat: ArrayLike) -> None:
-        """The inverse of `get_parameters`."""
+        """The inverse of `get_parameters`.
+
+        Args:
+            flat: A finite vector of `n_parameters`.
+
+        Examples:
+            >>> net = fm.MLP([2, 1])
+            >>> net.set_parameters([2, 3, 1])
+            >>> net.biases
+            [array([1.], dtype=float32)]
+        """
         state = self.state
         flat = arrays.parameters("the parameter vector", flat, (state.size,), state.dtype)
         with state.writing():
@@ -156,6 +206,15 @@ class MLP:
             X: Anything array-like of a real dtype, or a SciPy sparse matrix.
             out: A C-contiguous array of the network's dtype to fill and return.
             threads: At most so many. By default all usable cores, when that pays.
+
+        Returns:
+            The outputs, in the network's dtype.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> net.predict([[1, 1], [0, 2]])
+            array([[6.],
+                   [7.]])
         """
         outputs = self._predict(X, out, threads)
         if outputs is None:
@@ -165,15 +224,54 @@ class MLP:
     __call__ = predict
 
     def jacobian(self, X: Any, threads: int | None = None) -> Array:
-        """The derivatives of the outputs by the inputs: (n, p) → (n, q, p), or (p,) → (q, p)."""
+        """The derivatives of the outputs by the inputs: (n, p) → (n, q, p), or (p,) → (q, p).
+
+        Args:
+            X: Inputs, as for `predict`.
+            threads: As for `predict`.
+
+        Returns:
+            For each row, a matrix with a row for each output.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> net.jacobian([1, 1])
+            array([[2., 3.]])
+        """
         return evaluation.derivatives(self.state.engine, X, 1, threads)
 
     def hessian(self, X: Any, threads: int | None = None) -> Array:
-        """The second derivatives by the inputs: (n, p) → (n, q, p, p), or (p,) → (q, p, p)."""
+        """The second derivatives by the inputs: (n, p) → (n, q, p, p), or (p,) → (q, p, p).
+
+        Args:
+            X: Inputs, as for `predict`.
+            threads: As for `predict`.
+
+        Returns:
+            For each row and output, a symmetric matrix. ReLU adds nothing to it.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[0.0]], output="exp")
+            >>> net.hessian([0, 0])
+            array([[[4., 6.],
+                    [6., 9.]]])
+        """
         return evaluation.derivatives(self.state.engine, X, 2, threads)
 
     def trace(self, X: Any) -> list[LayerTrace]:
-        """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction."""
+        """Each layer's `A = Z·W + b` and `Z = h(A)`. The last `Z` is the prediction.
+
+        Args:
+            X: Inputs, as for `predict`.
+
+        Returns:
+            One pair `(A, Z)` for each layer.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]], output="relu")
+            >>> net.trace([1, -2])
+            [LayerTrace(A=array([-3.]), Z=array([0.]))]
+        """
         state = self.state
         layers: list[LayerTrace] = []
         Z = X
@@ -236,8 +334,18 @@ class MLP:
             progress: Whether to show a bar. By default only for long fits that a person watches.
             threads: As for `predict`. The result does not depend on it.
 
+        Returns:
+            The losses of each epoch, and why the run stopped.
+
         Raises:
             ValueError: For bad input, before anything changes; or if training diverges.
+
+        Examples:
+            >>> X = np.random.default_rng(0).normal(size=(500, 2))
+            >>> net = fm.MLP([2, 16, 1], output="sigmoid", seed=0)
+            >>> history = net.fit(X, X[:, 0] > X[:, 1], validation=0.2, metric="accuracy", patience=50)
+            >>> max(history.validation_metric) > 0.95
+            True
         """
         state, threads = self.state, settings.threads(threads)
         epochs = settings.count("epochs", epochs, 0)
@@ -280,10 +388,27 @@ class MLP:
         dropout: float = 0.0,
         threads: int | None = None,
     ) -> float:
-        """Make one update on one batch or row, and return the loss before it.
+        """Make one update on one batch or row.
 
-        The arguments are those of `fit`, but weights count as they are: the loss is the mean of
-        w·loss, so that the weight of a single row matters.
+        Args:
+            X: A batch, or one row.
+            y: Its targets.
+            optimizer: A mini-batch optimizer with a constant rate; `Adam()` by default.
+            loss: As for `fit`.
+            jacobians: As for `fit`.
+            sample_weight: They count as they are, so that a single row's matters: the loss is the
+                mean of w·loss.
+            class_weight: As for `fit`.
+            dropout: As for `fit`.
+            threads: As for `predict`.
+
+        Returns:
+            The loss before the update.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> [round(net.step([1, 1], 4, optimizer=fm.SGD(lr=0.1)), 2) for _ in range(2)]
+            [4.0, 0.64]
         """
         state, threads = self.state, settings.threads(threads)
         optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
@@ -309,7 +434,26 @@ class MLP:
         class_weight: ClassWeight | None = None,
         threads: int | None = None,
     ) -> tuple[float, list[Array], list[Array]]:
-        """`(loss, weight_gradients, bias_gradients)`, for the loss that `fit` minimises."""
+        """The loss that `fit` minimises, and its gradients.
+
+        Args:
+            X: As for `fit`.
+            y: As for `fit`.
+            loss: As for `fit`.
+            jacobians: As for `fit`.
+            sample_weight: As for `fit`.
+            class_weight: As for `fit`.
+            threads: As for `predict`.
+
+        Returns:
+            `(loss, weight_gradients, bias_gradients)`, the lists shaped like the parameters.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> loss, _, bias_gradients = net.loss_and_gradients([[1, 1]], [4])
+            >>> loss, bias_gradients
+            (4.0, [array([4.])])
+        """
         threads = settings.threads(threads)
         data, objective = self._batch(X, y, loss, jacobians, sample_weight, class_weight, threads)
         objective = datasets.weighted_mean(objective, data)
@@ -318,9 +462,20 @@ class MLP:
     def backward(
         self, X: Any, output_gradient: ArrayLike, threads: int | None = None
     ) -> tuple[Array, list[Array], list[Array]]:
-        """`(input_gradient, weight_gradients, bias_gradients)`, for a loss of your own.
+        """The gradients of a loss of your own. Nothing is averaged.
 
-        `output_gradient` is that loss's derivative by `predict(X)`. Nothing is averaged.
+        Args:
+            X: Inputs, as for `predict`.
+            output_gradient: That loss's derivative by `predict(X)`.
+            threads: As for `predict`.
+
+        Returns:
+            `(input_gradient, weight_gradients, bias_gradients)`, the lists summed over the rows.
+
+        Examples:
+            >>> net = fm.MLP.from_weights([[[2.0], [3.0]]], [[1.0]])  # 2x₀ + 3x₁ + 1
+            >>> net.backward([[1, 1]], [[10]])[0]
+            array([[20., 30.]])
         """
         return evaluation.backward(self.state.engine, X, output_gradient, settings.threads(threads))
 
@@ -347,8 +502,15 @@ class MLP:
     def save(self, path: str | os.PathLike[str], *, training_state: bool = True) -> None:
         """Write a safetensors file for `fastmlp.load`, replacing any old one only once it is whole.
 
-        With `training_state`, the optimizer's moments and the random state go along, so that
-        training resumes exactly. Without, the file is a third the size after Adam.
+        Args:
+            path: Where to write.
+            training_state: Whether the optimizer's memory and the random state go along, so that
+                training resumes exactly. Without, the file is a third the size after Adam.
+
+        Examples:
+            >>> fm.MLP([2, 8, 1]).save("net.safetensors")
+            >>> fm.load("net.safetensors").sizes
+            (2, 8, 1)
         """
         from fastmlp.io.archive import write
 

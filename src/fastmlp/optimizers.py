@@ -1,7 +1,4 @@
-"""Optimizers: immutable settings for PyTorch's update rules. The moments live with the network.
-
-Below, w is a parameter, g its gradient and t the number of the step.
-"""
+"""Optimizers: immutable settings. What they remember lives with the network."""
 
 import sys
 from dataclasses import KW_ONLY, dataclass, field
@@ -24,6 +21,10 @@ class Optimizer:
         lr: The learning rate, or a function of progress; see `fastmlp.schedules`.
         weight_decay: Adds weight_decay · w to g, for weights and biases alike.
         clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> isinstance(fm.Adam(), fm.optimizers.Optimizer)
+        True
     """
 
     lr: float | Schedule = 1e-3
@@ -49,9 +50,27 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """m ← momentum·m + g, then w ← w − lr·m; with `nesterov`, w ← w − lr·(g + momentum·m).
+    """Stochastic gradient descent, with classical or Nesterov momentum.
+
+    For a parameter w with the gradient g:
+
+        m ← momentum·m + g
+        w ← w − lr·m, or with `nesterov`, w − lr·(g + momentum·m)
 
     Sutskever et al., "On the importance of initialization and momentum in deep learning", 2013.
+
+    Args:
+        lr: The learning rate, or a schedule.
+        momentum: From 0 to below 1.
+        nesterov: Whether to look ahead along the momentum.
+        weight_decay: Adds weight_decay · w to g, for weights and biases alike.
+        clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.SGD(0.05, 0.9), epochs=200).loss[-1] < 1e-3
+        True
     """
 
     lr: float | Schedule = 1e-2
@@ -68,9 +87,28 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², then w ← w − lr·m̂ / (√v̂ + eps).
+    """Steps along the mean gradient, scaled for each parameter by its root mean square.
 
-    m̂ = m / (1 − β₁ᵗ) and v̂ = v / (1 − β₂ᵗ). Kingma and Ba, "Adam", 2015.
+    For a parameter w with the gradient g, at step t:
+
+        m ← β₁m + (1 − β₁)g
+        v ← β₂v + (1 − β₂)g²
+        w ← w − lr·m̂ / (√v̂ + eps), with m̂ = m / (1 − β₁ᵗ) and v̂ = v / (1 − β₂ᵗ)
+
+    Kingma and Ba, "Adam: A Method for Stochastic Optimization", 2015.
+
+    Args:
+        lr: The learning rate, or a schedule.
+        betas: β₁ and β₂, how slowly the two moments forget.
+        eps: Keeps the division finite.
+        weight_decay: Adds weight_decay · w to g, for weights and biases alike.
+        clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.Adam(lr=0.01), epochs=200).loss[-1] < 1e-3
+        True
     """
 
     betas: tuple[float, float] = (0.9, 0.999)
@@ -91,9 +129,24 @@ def _moment_settings(optimizer: "Adam | SOAP") -> dict[str, float]:
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam whose decay bypasses the moments: w ← (1 − lr·weight_decay)·w before each update.
+    """Adam whose decay bypasses the moments. Before each of Adam's updates:
+
+        w ← (1 − lr·weight_decay)·w
 
     Loshchilov and Hutter, "Decoupled Weight Decay Regularization", 2019.
+
+    Args:
+        lr: The learning rate, or a schedule.
+        betas: β₁ and β₂, how slowly the two moments forget.
+        eps: Keeps the division finite.
+        weight_decay: For weights and biases alike.
+        clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.AdamW(lr=0.01), epochs=200).loss[-1] < 1e-3
+        True
     """
 
     weight_decay: float = field(default=0.01, kw_only=True)
@@ -101,9 +154,29 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
-    """v ← α·v + (1 − α)g² and m ← momentum·m + g / (√v + eps), then w ← w − lr·m.
+    """Gradients divided by their running root mean square.
+
+    For a parameter w with the gradient g:
+
+        v ← α·v + (1 − α)g²
+        m ← momentum·m + g / (√v + eps)
+        w ← w − lr·m
 
     Tieleman and Hinton, lecture 6.5 of "Neural Networks for Machine Learning", 2012.
+
+    Args:
+        lr: The learning rate, or a schedule.
+        alpha: α, how slowly the mean square forgets.
+        eps: Keeps the division finite.
+        momentum: From 0 to below 1.
+        weight_decay: Adds weight_decay · w to g, for weights and biases alike.
+        clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.RMSprop(0.003), epochs=200).loss[-1] < 1e-2
+        True
     """
 
     lr: float | Schedule = 1e-2
@@ -124,15 +197,29 @@ class RMSprop(Optimizer):
 class SOAP(Optimizer):
     """AdamW in the eigenbases of each layer's gradient covariances. It needs far fewer steps.
 
-    With G a layer's gradient, the biases as its last row, L ← β₂L + G·Gᵀ and R ← β₂R + Gᵀ·G have
-    the eigenvectors P and Q. Adam's moments follow Pᵀ·G·Q, and its direction N gives the update
-    W ← W − lr·P·N·Qᵀ. The first step, which finds P and Q, is Adam's. A side of a layer with more
-    than 512 units is not rotated. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using
-    Adam", 2024.
+    With G the gradient of a layer's weights W, and the biases as their last row:
 
-    Attributes:
+        L ← β₂L + G·Gᵀ, whose eigenvectors are P
+        R ← β₂R + Gᵀ·G, whose eigenvectors are Q
+        N = Adam's direction for the gradient Pᵀ·G·Q
+        W ← W − lr·P·N·Qᵀ
+
+    The first step, which finds P and Q, is Adam's. A side of a layer with more than 512 units is
+    not rotated. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", 2024.
+
+    Args:
+        lr: The learning rate, or a schedule.
+        betas: β₁ and β₂, how slowly the two moments forget.
+        eps: Keeps the division finite.
         refresh: The steps between renewals of P and Q, each by one power iteration.
-        weight_decay: As in `AdamW`.
+        weight_decay: As for `AdamW`.
+        clip_norm: First scales the whole gradient down to at most this Euclidean norm.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.SOAP(lr=0.01), epochs=200).loss[-1] < 1e-4
+        True
     """
 
     lr: float | Schedule = 3e-3
@@ -151,14 +238,23 @@ class BFGS:
     """Self-scaled BFGS on the whole data set; `epochs` counts its iterations. Best in float64.
 
     It reaches the lowest errors on smooth functions, with networks of up to a few thousand
-    parameters. Its estimate H of the inverse Hessian is a dense matrix, from which later calls go
-    on. After a step s that changes the gradient by y, H is divided by min(1, sᵀy / sᵀH⁻¹s), and
-    then H ← (I − syᵀ/sᵀy)·H·(I − ysᵀ/sᵀy) + ssᵀ/sᵀy. Al-Baali, "Global and superlinear convergence
-    of a restricted class of self-scaling methods", 1998.
+    parameters; the limit is 20,000. A line search along −H·g finds a step s, which changes the
+    gradient g by y. The dense matrix H, from which later calls go on, then follows:
 
-    Attributes:
+        H ← H / min(1, sᵀy / sᵀH⁻¹s)
+        H ← (I − syᵀ/sᵀy)·H·(I − ysᵀ/sᵀy) + ssᵀ/sᵀy
+
+    Oren and Luenberger, "Self-Scaling Variable Metric Algorithms", 1974.
+
+    Args:
         tolerance: Stop once no component of the gradient is larger.
         weight_decay: Adds ½ · weight_decay · w² to the loss.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.BFGS(), epochs=200).loss[-1] < 1e-8
+        True
     """
 
     tolerance: float = 1e-10
@@ -174,12 +270,22 @@ class BFGS:
 class LBFGS:
     """SciPy's L-BFGS-B on the whole data set; `epochs` counts its iterations. Best in float64.
 
-    A line search sets the step, so there is no rate and nothing to clip.
+    A line search follows −H·g, where H applies BFGS's update for only the last few steps:
 
-    Attributes:
+        H ← (I − syᵀ/sᵀy)·H·(I − ysᵀ/sᵀy) + ssᵀ/sᵀy
+
+    Byrd et al., "A Limited Memory Algorithm for Bound Constrained Optimization", 1995.
+
+    Args:
         memory: How many past steps approximate the curvature.
         tolerance: Stop once no component of the gradient is larger.
         weight_decay: Adds ½ · weight_decay · w² to the loss.
+
+    Examples:
+        >>> X = np.linspace(-1, 1, 256)[:, None]
+        >>> net = fm.MLP([1, 16, 1], "tanh", dtype="float64", seed=0)
+        >>> net.fit(X, X**2, optimizer=fm.LBFGS(), epochs=200).loss[-1] < 1e-5
+        True
     """
 
     memory: int = 10

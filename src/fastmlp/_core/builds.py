@@ -66,7 +66,15 @@ def config() -> dict[str, Any]:
 
 
 def show_config() -> None:
-    """Print the instruction set, the BLAS and its kernel, and the default number of threads."""
+    """Print the instruction set, the BLAS and its kernel, and the default number of threads.
+
+    Examples:
+        >>> fm.show_config()
+        instruction set: ...
+        BLAS:            ...
+        large products:  ...
+        threads:         ...
+    """
     settings = config()
     print(f"instruction set: {settings['isa']} (available: {', '.join(instruction_sets())})")
     print(f"BLAS:            {settings['blas']}, kernel {settings['blas_kernel']}")

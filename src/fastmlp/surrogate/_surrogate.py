@@ -91,6 +91,12 @@ class Surrogate:
 
         Returns:
             The surrogate.
+
+        Examples:
+            >>> X = np.linspace(0, 3, 20)[:, None]
+            >>> model = fm.Surrogate(tolerance=1e-3, seed=0).fit(X, np.sin(X), jacobians=np.cos(X))
+            >>> model([1.5]).round(2)
+            array([1.])
         """
         self._check_limits()
         threads = settings.threads(self.threads) or machine.default_threads()
@@ -157,6 +163,16 @@ class Surrogate:
         Args:
             X: Inputs in raw units.
             return_std: Also return each value's standard deviation. It needs `uncertainty=True`.
+
+        Returns:
+            The values, or with `return_std` a pair of them and their deviations.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 100)[:, None]
+            >>> model = fm.Surrogate(tolerance=3e-4, seed=0, uncertainty=True).fit(X, X[:, 0] ** 2)
+            >>> values, deviations = model.predict([[2], [9]], return_std=True)
+            >>> round(values[0]), (deviations < 0.01).tolist()
+            (4, [True, False])
         """
         if not return_std:
             return self(X)
@@ -168,21 +184,59 @@ class Surrogate:
         return tuple(both[..., 0] if fit.is_flat else both)
 
     def jacobian(self, X: Any) -> Array:
-        """The derivatives by the raw inputs: (n, p) → (n, q, p), or (p,) → (q, p)."""
+        """The derivatives by the raw inputs: (n, p) → (n, q, p), or (p,) → (q, p).
+
+        Args:
+            X: Inputs in raw units.
+
+        Returns:
+            For each row, a matrix with a row for each output.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 100)[:, None]
+            >>> model = fm.Surrogate(tolerance=3e-4, seed=0).fit(X, X[:, 0] ** 2)
+            >>> model.jacobian([2]).round(1)
+            array([4.])
+        """
         fit = self._fitted()
         found = fit.ensemble.differentiate(X, 1, self.threads)
         return found[..., 0, :] if fit.is_flat else found
 
     def hessian(self, X: Any) -> Array:
-        """The second derivatives: (n, p) → (n, q, p, p), or (p,) → (q, p, p)."""
+        """The second derivatives: (n, p) → (n, q, p, p), or (p,) → (q, p, p).
+
+        Args:
+            X: Inputs in raw units.
+
+        Returns:
+            For each row and output, a symmetric matrix.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 100)[:, None]
+            >>> model = fm.Surrogate(tolerance=3e-4, seed=0).fit(X, X[:, 0] ** 2)
+            >>> model.hessian([2]).round()
+            array([[2.]])
+        """
         fit = self._fitted()
         found = fit.ensemble.differentiate(X, 2, self.threads)
         return found[..., 0, :, :] if fit.is_flat else found
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw predicted against true values of held-out runs, and return the matplotlib axes.
+        """Draw predicted against true values of held-out runs. It needs the `plot` extra.
 
         Several outputs are each drawn in units of their standard deviation.
+
+        Args:
+            ax: matplotlib axes; new ones by default.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 100)[:, None]
+            >>> model = fm.Surrogate(tolerance=3e-4, seed=0).fit(X, X[:, 0] ** 2)
+            >>> model.plot().get_ylabel()
+            'predicted'
         """
         fit = self._fitted()
         if ax is None:
@@ -200,7 +254,18 @@ class Surrogate:
         return ax
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for `fastmlp.load`, replacing any old one only once it is whole."""
+        """Write a file for `fastmlp.load`, replacing any old one only once it is whole.
+
+        Args:
+            path: Where to write.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 100)[:, None]
+            >>> model = fm.Surrogate(tolerance=3e-4, seed=0).fit(X, X[:, 0] ** 2)
+            >>> model.save("square.safetensors")
+            >>> round(fm.load("square.safetensors")([2]))
+            4
+        """
         from fastmlp.io import archive
 
         fit = self._fitted()

@@ -20,6 +20,11 @@ class History:
         stop_reason: Why the run ended: it did all its "epochs", its "patience" ran out, or a
             "callback" said so; or a full-batch optimizer met its "tolerance", or "stalled" where
             rounding hides any lower loss. None while it goes on.
+
+    Examples:
+        >>> history = fm.MLP([1, 1]).fit([[1], [2]], [2, 4], epochs=5)
+        >>> len(history.loss), history.stop_reason
+        (5, 'epochs')
     """
 
     loss: list[float] = field(default_factory=list)
@@ -29,7 +34,18 @@ class History:
     stop_reason: StopReason | None = None
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the losses on matplotlib axes, new ones by default, and return the axes."""
+        """Draw the losses. It needs the `plot` extra.
+
+        Args:
+            ax: matplotlib axes; new ones by default.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> fm.MLP([1, 1]).fit([[1], [2]], [2, 4]).plot().get_xlabel()
+            'epoch'
+        """
         if ax is None:
             ax = require("matplotlib.pyplot", "plot").subplots()[1]
         for label, losses in (("training", self.loss), ("validation", self.validation_loss)):
