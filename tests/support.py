@@ -9,6 +9,9 @@ from scipy import sparse
 
 import fastmlp as fm
 from fastmlp import reference
+from fastmlp._core import description
+from fastmlp._model.ensemble import Ensemble
+from fastmlp._model.state import State
 
 ACTIVATIONS = [
     "identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu",
@@ -22,6 +25,22 @@ def network(sizes, activation="tanh", output="identity", dtype="float64", seed=0
     rng = np.random.default_rng(seed)
     net.biases[:] = [rng.normal(0, 0.2, bias.shape) for bias in net.biases]
     return net
+
+
+def curved_ensemble(inputs, outputs, dtype):
+    """Members of several shapes, with every curve at both ends. The first two begin alike."""
+
+    def transform(size, seed):
+        constants = np.random.default_rng(seed).uniform(0.2, 0.6, (4, size))
+        curves = (np.arange(size) + seed) % float(len(description.CURVES))
+        return description.Description([description.transform(size)], [curves, *constants])
+
+    def member(seed, hidden):
+        net = network([inputs, *hidden, outputs], "silu", seed=seed)
+        parts = transform(inputs, seed // 2), net.state.describe(), transform(outputs, seed)
+        return State.from_description(description.chain(parts), dtype)
+
+    return Ensemble(map(member, range(3), [[16, 16], [35], [9, 20, 7]]))
 
 
 def for_reference(net):

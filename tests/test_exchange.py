@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmlp import MLP
+from fastmlp import MLP, Surrogate
+from fastmlp._core import description
+from fastmlp._model.ensemble import Ensemble
+from fastmlp._model.state import State
+from support import assert_close, curved_ensemble
 
 ELEMENT_WISE = [
     *["identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu"],
@@ -65,6 +69,59 @@ class TestOnnx:
     @pytest.mark.parametrize("rows", [0, 1])
     def test_any_number_of_rows(self, run_exported, rows):
         assert run_exported(network_with("relu", "float32"), X[:rows]).shape == (rows, 3)
+
+
+class TestOnnxStages:
+    @pytest.fixture
+    def path(self, tmp_path):
+        pytest.importorskip("onnx")
+        return tmp_path / "model.onnx"
+
+    @staticmethod
+    def run(path, **inputs):
+        pytest.importorskip("onnx").checker.check_model(path, full_check=True)
+        return pytest.importorskip("onnxruntime").InferenceSession(path).run(["output"], inputs)[0]
+
+    @each_dtype
+    def test_every_curve_in_unlike_members(self, path, dtype):
+        from fastmlp.io.onnx import to_onnx
+
+        ensemble = curved_ensemble(5, 6, dtype)
+        to_onnx(ensemble.describe(), path)
+        assert_close(self.run(path, input=X.astype(dtype)), ensemble.predict(X), dtype)
+
+    @pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+    def test_surrogate(self, path, shape):
+        runs = np.random.default_rng(0).uniform([1, 1e2], [2, 1e6], (60, 2)) * [1e-6, 1]
+        y = (runs[:, 0] * runs[:, 1] ** 0.5).reshape(shape)
+        model = Surrogate(time_limit=0.2, seed=0).fit(runs, y)
+        model.to_onnx(path)
+        for rows in [runs, runs[:1], runs[:0], runs * [1, -1]]:
+            assert_allclose(self.run(path, input=rows), model(rows), rtol=1e-10, strict=True)
+
+    @each_dtype
+    @pytest.mark.parametrize("tables", [[], [2, 7], [3, 2, 4, 9, 5]])
+    def test_embedded_columns_under_any_names(self, path, dtype, tables, rng):
+        from fastmlp.io.onnx import add_ensemble
+        from fastmlp.io.onnx_graph import Graph
+
+        first = description.embedding(5, map(description.Table, tables))
+        stages = [first, description.scale(first.outputs)]
+        stages += [description.dense(first.outputs, 3, "softmax")]
+        ensemble = Ensemble(State(stages, np.dtype(dtype)) for _ in range(2))
+        for member in ensemble.networks:
+            member.set_flat(rng.normal(0, 0.5, member.size))
+
+        op, names = Graph("float64"), ["input_1", "input_0", "Unsqueeze_0", "constant_0", "a é\n"]
+        columns = [op("Unsqueeze", op.input(name, "float64"), np.array([1])) for name in names]
+        mean = add_ensemble(op, ensemble.describe(), op("Concat", *columns, axis=1))
+        op.write(path, mean, "float64", [3])
+        rows = np.concatenate([4 * X, np.round(4 * X)])
+        found = self.run(path, **dict(zip(names, rows.T, strict=True)))
+        assert_close(found, ensemble.predict(rows), dtype)
+        assert self.run(path, **dict.fromkeys(names, np.zeros(0))).shape == (0, 3)
+        with pytest.raises(ValueError, match="input named 'output'"):
+            op.input("output", "float64")
 
 
 class TestTorch:

@@ -522,7 +522,38 @@ class MLP:
         """Write an ONNX model that maps (n, p) to (n, q)."""
         from fastmlp.io.onnx import to_onnx
 
-        to_onnx(self.state.describe(), path)
+        to_onnx([self.state.describe()], path)
+
+    def to_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
+        """Write one C99 file with `NAME_predict(x, out)` and `NAME_jacobian(x, out)` for one row.
+
+        Args:
+            path: The file, which needs only libm. Its numbers have the network's dtype.
+            name: A C identifier, with which every name in the file starts.
+
+        Examples:
+            >>> fm.MLP([3, 16, 2], "tanh").to_c("plant.c", name="plant")
+        """
+        from fastmlp.io.c import to_c
+
+        to_c([self.state.describe()], path, name)
+
+    def to_numba(self) -> Callable[[Array, Array], None]:
+        """A snapshot of the network for `numba.njit` code. It needs the `numba` extra.
+
+        Returns:
+            `f(x, out)`, which writes one row's outputs without the GIL or any allocation.
+
+        Examples:
+            >>> f, out = fm.MLP([3, 16, 2], output="softmax").to_numba(), np.empty(2, "float32")
+            >>> f(np.zeros(3, "float32"), out)
+            >>> out.tolist()
+            [0.5, 0.5]
+        """
+        from fastmlp._model.snapshot import Snapshot
+        from fastmlp.io.numba import to_numba
+
+        return to_numba(Snapshot([self.state.describe()]))
 
     def to_torch(self) -> Any:
         """A `torch.nn.Sequential` with a copy of the parameters."""

@@ -62,6 +62,14 @@ class Training:
     def draw(self, batches: int, seconds: float) -> None: ...
     def run(self, threads: int | None) -> float: ...
 
+class RowFunction:
+    function: int
+    job: int
+    scratch_size: int
+    lanes: int
+    result: int
+    def __init__(self, engines: tuple[Engine, ...]) -> None: ...
+
 def run_side_by_side(trainings: list[Training], threads: int | None) -> list[float]: ...
 def predict_ensemble(
     engines: tuple[Engine, ...], X: object, threads: object, /

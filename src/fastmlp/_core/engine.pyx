@@ -15,6 +15,7 @@ from fastmlp._core.jobs.epoch cimport (
     Epoch, Epochs, lay_out_epoch, plan_epoch, run_epoch, run_epochs,
 )
 from fastmlp._core.jobs.jacobian_loss cimport JacobianLoss
+from fastmlp._core.jobs.lone_row cimport LoneRow, Move, most_moves, plan_stage, predict_lone_row
 from fastmlp._core.jobs.loss cimport Objective, loss_named
 from fastmlp._core.jobs.optimizer_state cimport (
     SLOTS, GroupState, is_preconditioned, slot_name, take_state,
@@ -204,6 +205,7 @@ cdef class Engine:
 
 include "engine_training.pxi"
 include "engine_ensemble.pxi"
+include "engine_row.pxi"
 
 
 def single_layer(stage, cnp.ndarray W, cnp.ndarray b, blas_speed, bint borrow):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from fastmlp._checks import arrays
+from fastmlp._core.description import Description
 from fastmlp._core.records import Array
 from fastmlp._model import evaluation
 from fastmlp._model.state import State
@@ -41,6 +42,9 @@ class Ensemble:
                 total += evaluation.derivatives(engine, X, order, threads)
             total /= len(self._engines)
         return total
+
+    def describe(self) -> list[Description]:
+        return [network.describe() for network in self.networks]
 
     def export(self) -> tuple[list[dict[str, Any]], dict[str, Array]]:
         """Each network's fields, and all their arrays under the names ``members.{i}.*``."""

@@ -128,5 +128,10 @@ class State:
             state.engine.steps = settings.count("steps", training["steps"], 0)
         return state
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.restore, self.export(training_state=True)
+    # Not `__reduce__`, in which skops accepts no function but the class itself.
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        return self.export(training_state=True)
+
+    def __setstate__(self, exported: tuple[dict[str, Any], dict[str, Array]]) -> None:
+        vars(self).update(vars(self.restore(*exported)))

@@ -1,29 +1,17 @@
 """Export to ONNX, using only operators that ONNX Runtime implements in the network's dtype."""
 
-from __future__ import annotations
-
 import math
 import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import ArrayLike
 from scipy.special import erfcx
 
-from fastmlp._checks.extras import require
-from fastmlp._core.description import Description
-from fastmlp.io._atomic import replacing
-
-if TYPE_CHECKING:
-    import onnx
-else:
-    onnx = require("onnx", "onnx")
-
-# The onnx package defaults to versions newer than the runtime accepts.
-_OPSET = 17
-_IR_VERSION = 8
+from fastmlp._core.description import CURVES, Description, Stage
+from fastmlp._core.records import Array
+from fastmlp.io.onnx_graph import Graph
 
 # The operators' default attributes are fastmlp's constants.
 _OPERATORS = {
@@ -46,27 +34,94 @@ _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
 
-class _Graph:
-    """A growing list of nodes. Calling it adds one and returns the name of its result."""
+def to_onnx(
+    networks: Sequence[Description], path: str | os.PathLike[str], is_flat: bool = False
+) -> None:
+    """Write their mean as a model from "input" (rows, p) to "output" (rows, q), or flat (rows,).
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-
-    def __call__(self, operator: str, *operands: str | float) -> str:
-        inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
-        result = f"{operator}_{len(self.nodes)}"
-        self.nodes.append(onnx.helper.make_node(operator, inputs, [result]))
-        return result
-
-    def constant(self, value: ArrayLike, name: str | None = None) -> str:
-        name = name or f"constant_{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value, self.dtype), name))
-        return name
+    Both have the networks' dtype.
+    """
+    stages, op = networks[0].stages, Graph(networks[0].dtype)
+    Z = add_ensemble(op, networks, op.input("input", op.dtype, [stages[0].inputs]))
+    if is_flat:
+        Z = op("Reshape", Z, np.array([-1]))
+    op.write(path, Z, op.dtype, [] if is_flat else [stages[-1].outputs])
 
 
-def _activate(op: _Graph, name: str, A: str) -> str:
+def add_ensemble(op: Graph, networks: Sequence[Description], X: str) -> str:
+    """The mean of networks that run in their own dtype. X and the result have the graph's."""
+    inner = op.in_dtype(networks[0].dtype)
+
+    def cast(Z: str, dtype: np.dtype[Any]) -> str:
+        return Z if inner.dtype == op.dtype else op.cast(Z, dtype)
+
+    X = cast(X, inner.dtype)
+    outputs = [cast(add_network(inner, network, X), op.dtype) for network in networks]
+    return op("Div", op("Sum", *outputs), len(outputs)) if len(outputs) > 1 else outputs[0]
+
+
+def add_network(op: Graph, network: Description, Z: str) -> str:
+    """A network that runs in the graph's dtype."""
+    for stage, arrays in network.by_stage():
+        match stage.kind:
+            case "dense":
+                Z = _activate(op, stage.activation, op("Gemm", Z, *arrays))
+            case "embedding":
+                Z = _embed(op, stage, arrays, Z)
+            case "scale":
+                Z = op("Mul", Z, *arrays)
+            case _:
+                Z = _transform(op, arrays, Z)
+    return Z
+
+
+def _embed(op: Graph, stage: Stage, tables: list[Array], Z: str) -> str:
+    """All the tables lie in one, so that two look-ups serve every column."""
+    if not tables:
+        return Z
+
+    def columns(start: int, stop: int) -> str:
+        return op("Slice", Z, np.array([start]), np.array([stop]), np.array([1]))
+
+    entries, lengths = op.constant(np.concatenate(tables)), np.array([len(one) for one in tables])
+    starts = np.cumsum(lengths) - lengths
+    positions = op("Min", op("Relu", columns(0, len(tables))), lengths - 1.0)
+    below = op.cast(op("Min", positions, lengths - 2.0), np.int64)
+    after = op("Unsqueeze", op("Sub", positions, op.cast(below, op.dtype)), np.array([2]))
+    lower, upper = (op("Gather", entries, op("Add", below, starts + step)) for step in (0, 1))
+    mixed = op("Add", op("Mul", lower, op("Sub", 1.0, after)), op("Mul", upper, after))
+    embedded = op("Flatten", mixed)
+    if len(tables) == stage.inputs:
+        return embedded
+    return op("Concat", embedded, columns(len(tables), stage.inputs), axis=1)
+
+
+def _transform(op: Graph, constants: list[Array], Z: str) -> str:
+    curves, centres, rates, gains, offsets = constants
+    bent = scaled = op("Mul", op("Sub", Z, centres), rates)
+    # The runtime's own Asinh and Sinh have no float64 kernels.
+    for name, curve in {"asinh": _asinh, "sinh": _sinh, "exp": _exp}.items():
+        if (chosen := curves == CURVES.index(name)).any():
+            bent = op("Where", chosen, curve(op, scaled), bent)
+    return op("Add", op("Mul", bent, gains), offsets)
+
+
+def _asinh(op: Graph, x: str) -> str:
+    size = op("Abs", x)
+    root = op("Sqrt", op("Add", op("Mul", x, x), 1.0))
+    hypotenuse = op("Where", op("Less", size, 2.0**30), root, size)
+    return op("Mul", op("Sign", x), op("Log", op("Add", size, hypotenuse)))
+
+
+def _sinh(op: Graph, x: str) -> str:
+    return op("Mul", op("Sub", _exp(op, x), _exp(op, op("Neg", x))), 0.5)
+
+
+def _exp(op: Graph, x: str) -> str:
+    return op("Exp", x)
+
+
+def _activate(op: Graph, name: str, A: str) -> str:
     single = op.dtype == np.float32
     if name in _OPERATORS:
         return op(_OPERATORS[name], A)
@@ -98,12 +153,12 @@ def _activate(op: _Graph, name: str, A: str) -> str:
     raise ValueError(f"The activation {name!r} cannot be exported to ONNX.")
 
 
-def _elu(op: _Graph, A: str, alpha: float) -> str:
+def _elu(op: Graph, A: str, alpha: float) -> str:
     below_zero = op("Sub", op("Exp", op("Min", A, 0.0)), 1.0)
     return op("Add", op("Relu", A), op("Mul", below_zero, alpha))
 
 
-def _normal_tail(op: _Graph, x: str) -> str:
+def _normal_tail(op: Graph, x: str) -> str:
     """Return P(N(0, 1) > x) for x ≥ 0, to float64 precision, without the float32-only Erf.
 
     The tail is exp(-x²/2) times a slowly varying factor. Mapping x to u = (x - c) / (x + c) in
@@ -120,37 +175,3 @@ def _normal_tail(op: _Graph, x: str) -> str:
     for coefficient in reversed(lower):
         polynomial = op("Add", op("Mul", polynomial, u), coefficient)
     return op("Mul", polynomial, op("Exp", op("Mul", op("Mul", x, x), -0.5)))
-
-
-def to_onnx(network: Description, path: str | os.PathLike[str]) -> None:
-    """Write a network as an ONNX model that maps "input" (rows, p) to "output" (rows, q).
-
-    Both have the network's dtype. If writing fails, a file already at ``path`` is left whole.
-    """
-    op, Z = _Graph(network.dtype), "input"
-    for i, (stage, (W, b)) in enumerate(network.by_stage()):
-        A = op("Gemm", Z, op.constant(W, f"weights_{i}"), op.constant(b, f"biases_{i}"))
-        Z = _activate(op, stage.activation, A)
-    op.nodes[-1].output[0] = "output"
-
-    helper = onnx.helper
-    element = helper.np_dtype_to_tensor_dtype(op.dtype)
-    graph = helper.make_graph(
-        op.nodes,
-        "mlp",
-        inputs=[
-            helper.make_tensor_value_info("input", element, ["rows", network.stages[0].inputs])
-        ],
-        outputs=[
-            helper.make_tensor_value_info("output", element, ["rows", network.stages[-1].outputs])
-        ],
-        initializer=op.constants,
-    )
-    model = helper.make_model(
-        graph,
-        producer_name="fastmlp",
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-    )
-    with replacing(Path(path)) as temporary:
-        temporary.write_bytes(model.SerializeToString())

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
@@ -282,6 +283,55 @@ class Surrogate:
             fields["spread"], more = fit.spread.export()
             tensors |= more
         archive.write(path, "Surrogate", fields, tensors | {"checks": fit.checks})
+
+    def to_numba(self) -> Callable[[Array, Array], None]:
+        """A snapshot of the surrogate for `numba.njit` code. It needs the `numba` extra.
+
+        Returns:
+            `f(x, out)`, which writes one row's outputs without the GIL or any allocation. After a
+            `y` of shape (n,), `out` has one element.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 50)[:, None]
+            >>> f, out = fm.Surrogate(tolerance=1e-3).fit(X, X**2).to_numba(), np.empty(1)
+            >>> f(np.array([2.0]), out)
+            >>> round(out[0])
+            4
+        """
+        from fastmlp._model.snapshot import Snapshot
+        from fastmlp.io.numba import to_numba
+
+        return to_numba(Snapshot(self._fitted().ensemble.describe()))
+
+    def to_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
+        """Write one C99 file with `NAME_predict(x, out)` and `NAME_jacobian(x, out)` for one row.
+
+        Args:
+            path: The file, which needs only libm. Its numbers are doubles in raw units.
+            name: A C identifier, with which every name in the file starts.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 50)[:, None]
+            >>> fm.Surrogate(tolerance=1e-3).fit(X, X**2).to_c("square.c", name="square")
+        """
+        from fastmlp.io.c import to_c
+
+        to_c(self._fitted().ensemble.describe(), path, name)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model from "input" to "output", in float64 and with `predict`'s shapes.
+
+        Args:
+            path: The file. Writing it needs the `onnx` extra.
+
+        Examples:
+            >>> X = np.linspace(1, 3, 50)[:, None]
+            >>> fm.Surrogate(tolerance=1e-3).fit(X, X**2).to_onnx("square.onnx")
+        """
+        from fastmlp.io.onnx import to_onnx
+
+        fit = self._fitted()
+        to_onnx(fit.ensemble.describe(), path, fit.is_flat)
 
     @classmethod
     def restore(cls, fields: dict[str, Any], tensors: dict[str, Array]) -> Self:

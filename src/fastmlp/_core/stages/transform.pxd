@@ -7,8 +7,8 @@
 from fastmlp._core.linalg.matrix cimport intp, row
 from fastmlp._core.linalg.vecmath cimport exp, log
 from fastmlp._core.platform.simd cimport (
-    LANES, any_set, bits, equal, flip, less, load, magnitude, root, sign_bit, splat, store, vec,
-    where,
+    LANES, as_vec, bits, equal, flip, less, load, magnitude, nonzero_lanes, root, sign_bit, splat,
+    store, vec, where,
 )
 from fastmlp._core.stages.activation cimport Jet, exponential, identity
 from fastmlp._core.stages.network cimport Block, Group, kept_at, values_of
@@ -44,13 +44,13 @@ cdef inline vec constant(const Group* groups, int which, intp column) noexcept n
 cdef inline Jet along_curves(vec curves, vec x) noexcept nogil:
     cdef Jet point = identity(x)
     chosen = equal(curves, splat(<int>ASINH_CURVE))
-    if any_set(chosen):
+    if nonzero_lanes(as_vec(chosen)):
         point = either(chosen, inverse_hyperbolic_sine(x), point)
     chosen = equal(curves, splat(<int>SINH_CURVE))
-    if any_set(chosen):
+    if nonzero_lanes(as_vec(chosen)):
         point = either(chosen, hyperbolic_sine(x), point)
     chosen = equal(curves, splat(<int>EXP_CURVE))
-    if any_set(chosen):
+    if nonzero_lanes(as_vec(chosen)):
         point = either(chosen, exponential(x), point)
     return point
 
