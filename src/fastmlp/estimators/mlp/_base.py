@@ -15,6 +15,7 @@ from fastmlp._model.state import State
 from fastmlp.estimators.mlp import _inputs as inputs
 from fastmlp.estimators.mlp._random import Draws
 from fastmlp.estimators.mlp._settings import Settings, read_settings
+from fastmlp.estimators.mlp._sklearn import to_sklearn
 from fastmlp.estimators.mlp._solvers import Policy, Task, run_lbfgs
 from fastmlp.estimators.mlp._targets import Targets
 from fastmlp.losses import Loss
@@ -254,6 +255,24 @@ class BaseMLP(BaseEstimator, metaclass=abc.ABCMeta):  # type: ignore[misc]
     @intercepts_.setter
     def intercepts_(self, biases: Iterable[ArrayLike]) -> None:
         self.network_.biases[:] = [np.asarray(vector) for vector in biases]
+
+    def to_sklearn(self) -> Any:
+        """Copy the fitted model into scikit-learn's estimator, which then needs no fastmlp.
+
+        Returns:
+            An estimator that predicts the same. Settings that scikit-learn lacks, such as
+            `dropout` or a Huber loss, are left out, which matters only if it trains on.
+
+        Raises:
+            ValueError: If scikit-learn lacks the activation.
+
+        Examples:
+            >>> ours = fm.MLPClassifier(solver="lbfgs", random_state=0).fit([[0], [1]], ["a", "b"])
+            >>> ours.to_sklearn().predict([[1]]).tolist()
+            ['b']
+        """
+        network, targets, _ = self._fitted_model()
+        return to_sklearn(self, network.state.describe(), targets)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
