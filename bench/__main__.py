@@ -6,6 +6,7 @@ from pathlib import Path
 from bench import report
 from bench.harness import Harness
 from bench.suites import (
+    deploy,
     estimators,
     fashion,
     features,
@@ -27,6 +28,7 @@ SUITES = {
     "estimators": estimators,
     "surrogates": surrogates,
     "tables": tables,
+    "deploy": deploy,
 }
 
 

@@ -10,7 +10,7 @@ from support import run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-HEADLESS = os.environ | {"MPLBACKEND": "agg"}
+HEADLESS = os.environ | {"MPLBACKEND": "agg", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 def code_in(page):
@@ -24,7 +24,9 @@ def test_the_code_on_a_page_runs(page, tmp_path):
         pytest.importorskip("torch")
     (tmp_path / "page.py").write_text(code, "utf-8")
     runner = "import runpy; runpy.run_path('page.py', run_name='__main__'); print('finished')"
-    strict = HEADLESS | {"PYTHONWARNINGS": "error::UserWarning,error::RuntimeWarning"}
+    # MLflow warns about its own classes as it is imported.
+    filters = "error::UserWarning,error::RuntimeWarning,ignore:::mlflow.types.type_hints"
+    strict = HEADLESS | {"PYTHONWARNINGS": filters}
     assert run_python(runner, cwd=tmp_path, env=strict).endswith("finished\n")
 
 
@@ -42,6 +44,7 @@ def test_links_lead_somewhere(page):
         ("binary", r"([\d.]+)%", 93, 100),
         ("multiclass", r"([\d.]+)%", 97, 100),
         ("table", r"interval: ([\d.]+)%", 85, 95),
+        ("importance", r"district: +([\d.]+)", 300, 700),
         ("surrogate", r"lands ([\d.]+) m", 29.7, 30.3),
     ],
 )

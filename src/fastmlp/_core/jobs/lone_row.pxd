@@ -8,11 +8,10 @@ from libc.math cimport M_LN2, M_LOG2E
 
 from fastmlp._core.linalg.gemv cimport SUMS, multiply_row
 from fastmlp._core.linalg.matrix cimport TRANSPOSED, Matrix, ceil_div, dot, intp, live_lanes, padded
-from fastmlp._core.linalg.vecmath cimport (
-    estrin, expm1_near_zero, exponent_bias, power_of_two, rounder,
-)
+from fastmlp._core.linalg.vecmath cimport exponent_bias, power_of_two, prompt_expm1, rounder
 from fastmlp._core.platform.simd cimport (
-    LANES, at_least, inlined, less, load, magnitude, only, real, splat, store, vec, where,
+    LANES, as_bits, as_vec, at_least, at_most, inlined, interleaved, load, only, real, splat, store,
+    vec,
 )
 from fastmlp._core.stages.activation cimport IDENTITY, SILU, SOFTMAX, activate, softmax
 from fastmlp._core.stages.network cimport DENSE, Group, Stage
@@ -94,19 +93,19 @@ cdef inline void predict_lone_row(const LoneRow* job, real* scratch) noexcept no
         average_results(job, scratch)
 
 
-cdef inline void panel_of_1(const Move* move, const real* x, real* out) noexcept nogil:
+cdef inline interleaved panel_of_1(const Move* move, const real* x, real* out) noexcept nogil:
     panel_move(move, x, out, 1)
 
 
-cdef inline void panel_of_2(const Move* move, const real* x, real* out) noexcept nogil:
+cdef inline interleaved panel_of_2(const Move* move, const real* x, real* out) noexcept nogil:
     panel_move(move, x, out, 2)
 
 
-cdef inline void panel_of_4(const Move* move, const real* x, real* out) noexcept nogil:
+cdef inline interleaved panel_of_4(const Move* move, const real* x, real* out) noexcept nogil:
     panel_move(move, x, out, 4)
 
 
-cdef inline void panel_of_8(const Move* move, const real* x, real* out) noexcept nogil:
+cdef inline interleaved panel_of_8(const Move* move, const real* x, real* out) noexcept nogil:
     panel_move(move, x, out, 8)
 
 
@@ -124,13 +123,13 @@ cdef inline inlined panel_move(
 
 cdef inline vec prompt_silu(vec x) noexcept nogil:
     """A surrogate's activation in half the chain of `silu`, whose wait was most of a row's time."""
-    cdef vec falling = at_least(splat(-exponent_bias() * M_LN2), -magnitude(x))
+    cdef vec falling = as_vec(as_bits(x) | as_bits(-splat(0)))  # −|x|
+    falling = at_least(splat(-exponent_bias() * M_LN2), falling)  # where `power_of_two` gives 0
     cdef vec rounded = falling * splat(M_LOG2E) + rounder()
-    cdef vec rest = expm1_near_zero(falling - (rounded - rounder()) * splat(M_LN2), estrin)
+    cdef vec rest = prompt_expm1(falling - (rounded - rounder()) * splat(M_LN2))
     cdef vec scale = power_of_two(rounded)  # exp(−|x|) = scale · (1 + rest)
-    negative = less(x, splat(0))
-    cdef vec lead = where(negative, x * scale, x)
-    return (only(negative, lead) * rest + lead) / (scale * rest + (scale + 1.0))
+    cdef vec below = at_most(splat(0), x) * scale
+    return (below * rest + (below + at_least(splat(0), x))) / (scale * rest + (scale + 1.0))
 
 
 cdef inline void dot_move(const Move* move, const real* x, real* out) noexcept nogil:
@@ -146,7 +145,7 @@ cdef inline void activation_move(const Move* move, const real* _x, real* out) no
         activate(move.activation, &values, NULL, NULL)
 
 
-cdef inline void transform_move(const Move* move, const real* x, real* out) noexcept nogil:
+cdef inline interleaved transform_move(const Move* move, const real* x, real* out) noexcept nogil:
     groups = move.constants
     for j from 0 <= j < move.columns by LANES:
         scaled = (load(x + j) - constant(groups, CENTRES, j)) * constant(groups, RATES, j)

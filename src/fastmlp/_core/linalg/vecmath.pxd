@@ -6,16 +6,14 @@
 from libc cimport math
 
 from fastmlp._core.platform.simd cimport (
-    LANES, SINGLE, any_set, as_bits, as_vec, at_least, at_most, equal, flip, lane, less, load,
-    magnitude, only, real, splat, store, vec, where,
+    LANES, SINGLE, any_set, as_bits, as_vec, at_least, at_most, equal, flip, inlined, lane, less,
+    load, magnitude, only, real, splat, store, vec, where,
 )
 
 
 cdef struct Pair:
     vec value
     vec slope
-
-ctypedef vec (*Scheme)(vec x, int terms, double* coefficients) noexcept nogil
 
 
 cdef inline int mantissa_bits() noexcept nogil:
@@ -43,19 +41,6 @@ cdef inline vec polynomial(vec x, int terms, double* coefficients) noexcept nogi
     return value
 
 
-cdef inline vec estrin(vec x, int terms, double* coefficients) noexcept nogil:
-    """The same for up to 16 terms, by a few more operations in a far shorter chain."""
-    cdef vec parts[16]
-    for i in range(terms):
-        parts[i] = splat(coefficients[i])
-    for level in range(4):
-        for i in range(8 >> level):
-            if (2 * i + 1) << level < terms:
-                parts[2 * i << level] += parts[(2 * i + 1) << level] * x
-        x = x * x
-    return parts[0]
-
-
 # ln 2 in two parts; the first is short enough that its product with any exponent is exact.
 cdef inline vec ln2_head() noexcept nogil:
     return splat(0.693115234375 if SINGLE else 0.6931471803691238)
@@ -65,21 +50,37 @@ cdef inline vec ln2_tail() noexcept nogil:
     return splat(3.1946184945309415e-05 if SINGLE else 1.9082149292705877e-10)
 
 
+cdef inline inlined expm1_series(double* coefficients) noexcept nogil:
+    """Of (eʳ − 1 − r) / r², for |r| ≤ ln 2 / 2."""
+    if SINGLE:
+        coefficients[:5] = [0.5, 0.166665734, 0.0416665501, 0.00836377387, 0.00139269266]
+    else:
+        coefficients[:11] = [
+            0.5, 0.16666666666666671, 0.041666666666666671, 0.0083333333333255443,
+            0.0013888888888883327, 0.00019841269876864356, 2.4801587327007187e-05,
+            2.7557252833516911e-06, 2.75572718102198e-07, 2.5106274733573296e-08,
+            2.0915442297780116e-09]
+
+
 cdef inline vec expm1_remainder(vec x, vec n) noexcept nogil:
     """eˣ / 2ⁿ − 1, for n the integer nearest to x / ln 2."""
-    return expm1_near_zero(x - n * ln2_head() - n * ln2_tail(), polynomial)
+    cdef double series[11]
+    expm1_series(series)
+    cdef vec r = x - n * ln2_head() - n * ln2_tail()
+    return r + r * r * polynomial(r, 5 if SINGLE else 11, series)
 
 
-cdef inline vec expm1_near_zero(vec r, Scheme scheme) noexcept nogil:
-    """eʳ − 1 for |r| ≤ ln 2 / 2."""
+cdef inline vec prompt_expm1(vec r) noexcept nogil:
+    """eʳ − 1 for |r| ≤ ln 2 / 2. Estrin's scheme takes more operations, in a far shorter chain."""
+    cdef double c[11]
+    expm1_series(c)
+    cdef vec r2 = r * r
+    cdef vec r4 = r2 * r2, low = r + r2 * polynomial(r, 2, c)
+    cdef vec middle = polynomial(r, 2, c + 2) + r2 * polynomial(r, 1 if SINGLE else 2, c + 4)
     if SINGLE:
-        return r + r * r * scheme(
-            r, 5, [0.5, 0.166665734, 0.0416665501, 0.00836377387, 0.00139269266])
-    return r + r * r * scheme(r, 11, [
-        0.5, 0.16666666666666671, 0.041666666666666671, 0.0083333333333255443,
-        0.0013888888888883327, 0.00019841269876864356, 2.4801587327007187e-05,
-        2.7557252833516911e-06, 2.75572718102198e-07, 2.5106274733573296e-08,
-        2.0915442297780116e-09])
+        return low + r4 * middle
+    cdef vec high = polynomial(r, 2, c + 6) + r2 * polynomial(r, 3, c + 8)
+    return low + r4 * middle + r4 * r4 * high
 
 
 cdef inline vec exp(vec x) noexcept nogil:
