@@ -1,10 +1,11 @@
 # Part of engine.pyx: several networks as one model.
 
 
-def predict_ensemble(tuple engines, X, threads, /):
-    """The mean of the outputs in float64, or None as for `Engine.predict`.
+def predict_ensemble(tuple engines, cnp.ndarray shares, X, threads, /):
+    """The sum of the outputs times their shares in float64, or None as for `Engine.predict`.
 
-    The networks have the same inputs and outputs, and no thread may be training them.
+    The networks have the same inputs and outputs, and no thread may be training them. `shares` is
+    contiguous float64, with an entry for each.
     """
     cdef Prediction job
     cdef Engine engine
@@ -24,7 +25,7 @@ def predict_ensemble(tuple engines, X, threads, /):
     out = cnp.PyArray_ZEROS(2 - vector, shape + vector, cnp.NPY_DOUBLE, False)
     if not shape[0]:
         return out
-    job.sums = <double*>address(out)
+    job.sums, job.shares = <double*>address(out), <double*>address(shares)
     form_team(&job.team, work, threads)
     scratch = borrow_scratch(plan_prediction(&job))
     job.scratch = <size_t>address(scratch)

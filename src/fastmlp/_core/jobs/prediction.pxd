@@ -24,6 +24,7 @@ cdef struct Prediction:
     intp member_count
     real* out  # for a single network
     double* sums  # for an ensemble: zeros, to which each member adds its share
+    const double* shares
     bint shared
     intp space_rows
     size_t scratch
@@ -84,7 +85,7 @@ cdef inline void predict_block(Prediction* job, Span rows, int worker) noexcept 
         if job.out:
             copy_out(outputs, job.out + rows.start * outputs.columns)
         else:
-            add_share(outputs, 1.0 / job.member_count, job.sums + rows.start * outputs.columns)
+            add_share(outputs, job.shares[index], job.sums + rows.start * outputs.columns)
 
 
 cdef inline void add_share(Matrix outputs, double share_, double* sums) noexcept nogil:

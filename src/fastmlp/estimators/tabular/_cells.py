@@ -15,7 +15,7 @@ import numpy as np
 
 from fastmlp._checks.labels import is_null
 
-Kind = Literal["number", "date", "zoned date", "duration", "category", "empty"]
+Kind = Literal["number", "date", "zoned date", "duration", "category", "text", "empty"]
 
 _NUMBER_TYPES = (float, int, np.bool_, Decimal, Real)
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -91,6 +91,8 @@ def label(value: Any) -> str:
 
 def fold(text: str) -> str:
     """Text without its differences of letter case, spacing, invisible marks and Unicode form."""
+    if text.isascii():
+        return " ".join(text.lower().split())
     visible = re.sub("[\ufeff\u200b\u200e\u200f\xad]", "", unicodedata.normalize("NFKC", text))
     return " ".join(visible.casefold().replace("\u2019", "'").split())
 

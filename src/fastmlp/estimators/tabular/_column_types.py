@@ -14,8 +14,13 @@ from . import _cells, _formats, _levels
 from ._cells import Kind
 from ._frames import Coded, Instants, RawColumn, as_coded
 from ._messages import tell
+from ._wording import Wording
+
+DATE_PARTS = ("seconds", "day of year", "day of week", "hour")
 
 _CODE = re.compile(r"\s*(0\d+|\d{16,})\s*")
+# Amounts that no format could read, as in "5 ft 11 in" or an unsplit line, and not names or codes.
+_UNREAD_AMOUNTS = re.compile(r"(?=.*[ ;,|\t/:])(?=.*\b\d)")
 _FORMAT_SAMPLE = 1000
 
 
@@ -33,6 +38,14 @@ class Column:
     codes: _levels.Codes = field(default_factory=dict)
     gaps: float = 0.0
     rare: float = 0.0
+    wording: Wording | None = None
+
+    @cached_property
+    def width(self) -> int:
+        """How many numbers it gives."""
+        if self.wording:
+            return int(self.wording.weights.shape[1])
+        return len(DATE_PARTS) if "date" in self.kind else int(self.kind in ("number", "duration"))
 
     @cached_property
     def missing_code(self) -> int:
@@ -43,7 +56,13 @@ class Column:
         return self.kind == "number" and self.format[1:] != "%"
 
     def read_numbers(self, raw: RawColumn) -> NDArray[np.float64]:
-        """Floats, which are seconds for dates and durations, with NaN for a missing value."""
+        """Floats, which are seconds for dates and durations, with NaN for a missing value.
+
+        Text gives a row for each of its scores.
+        """
+        if self.wording:
+            coded = as_coded(raw)
+            return np.reshape(coded.map(self.wording.score, self.name), (-1, self.width))[coded.codes].T
         if _typed_kind(raw) == self.kind and self.format[1:] != "%":
             values = raw.values - np.datetime64(0, "us") if isinstance(raw, Instants) else raw
             array = np.asarray(values)
@@ -80,7 +99,7 @@ class Column:
 
     def word(self, value: Any) -> Any:
         """The value, unless the column takes it as a number, a date or a gap among those."""
-        is_word = self.kind == "category" or (
+        is_word = self.kind in ("category", "text") or (
             _formats.read(value, self.format).kind not in (self.kind, "empty")
         )
         return value if is_word else ""
@@ -165,13 +184,19 @@ def _with_levels(column: Column, coded: Coded) -> Column:
                 f"written like the rest ({n_lost:,} in all) count as missing. Correct them."
             )
         return column
-    if n_lost >= 10 and 2 * n_lost > n_rows - n_gaps:
+    if n_lost >= 10 and 2 * n_lost > n_rows - n_gaps and _hide_amounts([labels[at] for at in lost]):
         tell(
             f"{coded.locate(lost, column.name)}. {n_lost:,} of its {n_rows - n_gaps:,} values are "
-            "as rare as this one, so as categories they teach next to nothing. Convert numbers or "
-            "dates, drop identifiers, and if these are whole lines, check the file's separator."
+            "as rare as this one, and as text their digits teach next to nothing. Convert numbers "
+            "or dates, and if these are whole lines, check the file's separator."
         )
-    if not any(level[0] for level in chosen):
-        return Column(column.name, "empty")
     rare = max(n_lost, sum(count for count in levels.values() if count <= 3)) / n_rows
-    return replace(column, codes=_levels.index(chosen), gaps=n_gaps / n_rows, rare=rare)
+    column = replace(column, gaps=n_gaps / n_rows, rare=rare)
+    if not any(level[0] for level in chosen):
+        return replace(column, kind="empty")
+    return replace(column, codes=_levels.index(chosen))
+
+
+def _hide_amounts(texts: list[str]) -> bool:
+    sample = texts[:: len(texts) // _FORMAT_SAMPLE + 1]
+    return sum(bool(_UNREAD_AMOUNTS.match(text[:200])) for text in sample) > 0.9 * len(sample)

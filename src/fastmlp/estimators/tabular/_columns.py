@@ -4,24 +4,23 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _drift, _headers
-from ._column_types import Column, learn_column
+from ._column_types import DATE_PARTS, Column, learn_column
 from ._frames import Frame, open_frame
 from ._levels import UNKNOWN
-
-DATE_PARTS = ("seconds", "day of year", "day of week", "hour")
 
 # Up to this many rows, reading cell by cell is quicker than setting up each column.
 _FEW_ROWS = 16
 
 
 class Features(NamedTuple):
-    """A table as two new matrices: plain numbers and then dates' parts, and codes.
+    """A table as two new matrices: plain numbers, dates' parts and texts' scores; and codes.
 
     A missing number is NaN. The code 0 is a rare or unseen category, and levels count from 1.
     """
@@ -77,16 +76,15 @@ class Schema:
 
     @cached_property
     def numeric(self) -> dict[int, Column]:
-        """The columns of numbers and then of dates, by where they start in ``Features.numbers``."""
-        plain = [one for one in self.columns if one.kind in ("number", "duration")]
-        dates = [one for one in self.columns if "date" in one.kind]
-        starts = range(len(plain), self.n_numbers, len(DATE_PARTS))
-        return dict(enumerate(plain)) | dict(zip(starts, dates, strict=True))
+        """The columns of numbers, dates and text, by where they start in ``Features.numbers``."""
+        columns = [column for column in self.columns if column.width]
+        columns.sort(key=lambda one: (one.kind == "text", "date" in one.kind))
+        starts = accumulate((column.width for column in columns), initial=0)
+        return dict(zip(starts, columns, strict=False))
 
     @cached_property
     def n_numbers(self) -> int:
-        widths = {"category": 0, "empty": 0, "number": 1, "duration": 1}
-        return sum(widths.get(one.kind, len(DATE_PARTS)) for one in self.columns)
+        return sum(column.width for column in self.columns)
 
     @cached_property
     def coded(self) -> list[Column]:
@@ -110,7 +108,11 @@ class Schema:
             with suppress(TypeError, ValueError):
                 for at, row in enumerate(frame.rows()):
                     for slot, column in self.numeric.items():
-                        numbers[slot, at] = column.number(row[place[column.name]])
+                        value = row[place[column.name]]
+                        if column.wording:
+                            numbers[slot : slot + column.width, at] = column.wording.score(value)
+                        else:
+                            numbers[slot, at] = column.number(value)
                     codes[:, at] = [column.code(row[place[column.name]]) for column in self.coded]
                 return features
         return None
@@ -119,7 +121,8 @@ class Schema:
         """Transposed features, in which dates have only their seconds and new gaps stand out."""
         numbers, codes = features = self._blank_features(frame.n_rows)
         for slot, column in self.numeric.items():
-            numbers[slot] = column.read_numbers(frame.column(place[column.name]))
+            raw = frame.column(place[column.name])
+            numbers[slot : slot + column.width] = column.read_numbers(raw)
         for slot, column in enumerate(self.coded):
             codes[slot] = column.read_codes(frame.column(place[column.name]))
         return features

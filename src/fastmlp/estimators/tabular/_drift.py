@@ -31,10 +31,12 @@ def find(
 ) -> list[Blanks]:
     """The blanks in a table that was read into one row of an array for each column."""
     gaps = np.isnan(numbers)
-    blanks = [Blanks(numeric[slot], gaps[slot], False) for slot in gaps.any(axis=1).nonzero()[0]]
+    slots = [slot for slot in gaps.any(axis=1).nonzero()[0] if slot in numeric]
+    blanks = [Blanks(numeric[slot], gaps[slot], False) for slot in slots]
     missing = np.array([one.missing_code if one.kind == "category" else -1 for one in coded])
     for unseen, rows in ((True, codes == _levels.UNKNOWN), (False, codes == missing[:, None])):
-        blanks += [Blanks(coded[at], rows[at], unseen) for at in rows.any(axis=1).nonzero()[0]]
+        found = [at for at in rows.any(axis=1).nonzero()[0] if coded[at].kind != "text"]
+        blanks += [Blanks(coded[at], rows[at], unseen) for at in found]
     return blanks
 
 

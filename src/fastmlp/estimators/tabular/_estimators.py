@@ -28,6 +28,7 @@ from ._fitting import Fitting
 from ._messages import tell
 from ._model import Model, TaskT
 from ._tasks import LOSSES, Classification, Regression
+from ._texts import learn_texts
 
 _Weighing = Callable[[Examples], Examples]
 
@@ -125,7 +126,7 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
 
     @property
     def column_kinds_(self) -> dict[str | int, str]:
-        """How each column is read: number, category, date, zoned date, duration or empty."""
+        """How each column is read: number, category, text, date, zoned date, duration or empty."""
         return {column.name: column.kind for column in self._fitted().schema.columns}
 
     @property
@@ -184,11 +185,13 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         if len(training.y) > most:
             sample = np.sort(rng.choice(len(training.y), int(most), replace=False))
             training = training.take(sample).that_count()
+        schema, training = learn_texts(schema, X, training, tasks[0], rng)
         has_splitter = not (self.cv is None or isinstance(self.cv, Integral))
         if not has_splitter:
             training = training.without_copies(tasks[0])
         recipes = [self._choose_recipe(len(training.y), task) for task in tasks]
-        encoding = Encoding.learn(training.features, schema.category_sizes, recipes[0].intervals)
+        signals = tasks[0].signals(training.y)
+        encoding = Encoding.learn(training.features, schema.category_sizes, signals)
 
         fittings = []
         for task, recipe in zip(tasks, recipes, strict=True):

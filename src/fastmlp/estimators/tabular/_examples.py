@@ -49,12 +49,14 @@ class Examples(NamedTuple):
         """
         columns = [*self.features.numbers.T, *self.features.codes.T]
         columns += [] if self.groups is None else [self.groups]
-        inputs = _fingerprints(columns, np.zeros(len(self.y), np.uint64))
+        if not columns:
+            return self
+        inputs = fingerprints(columns)
         ordered = np.sort(inputs)
         if not _FEW < 1 + np.count_nonzero(np.diff(ordered)) < len(inputs):
             return self
         targets = list(task.encode(self.y).T)
-        _, firsts, sets, sizes = np.unique(_fingerprints(targets, inputs), True, True, True)
+        _, firsts, sets, sizes = np.unique(fingerprints(targets, inputs), True, True, True)
         repeated = np.flatnonzero(sizes[sets] > 1)
         if not len(repeated):
             return self
@@ -79,9 +81,9 @@ class Examples(NamedTuple):
         return Data(encoding.encode(self.features), task.encode(self.y), weights)
 
 
-def _fingerprints(columns: list[Array], start: Array) -> Array:
+def fingerprints(columns: list[Array], start: Array | None = None) -> Array:
     """A 64-bit hash of each row."""
-    hashes = start.copy()
+    hashes = np.zeros(len(columns[0]), np.uint64) if start is None else start.copy()
     for column in columns:
         hashes ^= column.astype(np.float64).view(np.uint64)
         for _ in range(2):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from datetime import date, timedelta
 from numbers import Real
 from typing import Any, get_args
@@ -21,6 +21,7 @@ from ._levels import MAX_LEVELS
 from ._messages import tell
 from ._model import Model
 from ._tasks import Classification, Regression, Task
+from ._wording import BUCKETS, Unit, Wording
 
 _INTERVALS = "intervals."
 _SPLITTERS = {
@@ -33,7 +34,9 @@ _SPLITTERS = {
 
 def export_model(model: Model[Any]) -> tuple[dict[str, Any], dict[str, Array]]:
     settings, arrays = _export_ensemble(model)
-    settings |= {"columns": export_columns(model.schema), "encoding": asdict(model.encoding)}
+    settings["columns"], wordings = export_columns(model.schema)
+    settings["encoding"] = asdict(model.encoding)
+    arrays |= wordings
     if model.intervals:
         settings["intervals"], more = _export_ensemble(model.intervals)
         arrays |= {_INTERVALS + name: array for name, array in more.items()}
@@ -43,7 +46,8 @@ def export_model(model: Model[Any]) -> tuple[dict[str, Any], dict[str, Array]]:
 def restore_model(
     settings: dict[str, Any], arrays: dict[str, Array], classifies: bool
 ) -> Model[Any]:
-    schema, encoding = restore_columns(settings["columns"]), Encoding(**settings["encoding"])
+    schema = restore_columns(settings["columns"], arrays)
+    encoding = Encoding(**settings["encoding"])
 
     def restore(part: dict[str, Any], prefix: str) -> Model[Any]:
         own = {
@@ -56,7 +60,7 @@ def restore_model(
             if classifies
             else Regression(**part["targets"])
         )
-        ensemble = Ensemble.restore(part["members"], own)
+        ensemble = Ensemble.restore(part["members"], own, part["shares"])
         _check_sizes(ensemble, encoding, task)
         model = Model(schema, encoding, task, ensemble, list(map(float, part["held_out_losses"])))
         _check_predictions(model)
@@ -66,14 +70,25 @@ def restore_model(
     return replace(restore(settings, ""), intervals=intervals)
 
 
-def export_columns(schema: Schema) -> list[dict[str, Any]]:
-    return list(map(asdict, schema.columns))
+def export_columns(schema: Schema) -> tuple[list[dict[str, Any]], dict[str, Array]]:
+    described, arrays = [], {}
+    for at, column in enumerate(schema.columns):
+        described.append({field.name: getattr(column, field.name) for field in fields(column)})
+        if column.wording:
+            described[at]["wording"] = column.wording.unit
+            arrays[f"wordings.{at}"] = column.wording.weights
+    return described, arrays
 
 
-def restore_columns(data: Any) -> Schema:
+def restore_columns(data: Any, arrays: dict[str, Array]) -> Schema:
     if not (isinstance(data, list) and data and all(map(_describes_column, data))):
         raise ValueError("the description of its columns is damaged")
-    return Schema(tuple(Column(**column) for column in data))
+    columns = []
+    for at, column in enumerate(data):
+        unit = column.get("wording")
+        wording = unit and _restore_wording(unit, arrays[f"wordings.{at}"])
+        columns.append(Column(**column | {"wording": wording}))
+    return Schema(tuple(columns))
 
 
 def export_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +107,8 @@ def restore_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def _export_ensemble(model: Model[Any]) -> tuple[dict[str, Any], dict[str, Array]]:
     members, arrays = model.ensemble.export()
-    settings = {"members": members, "held_out_losses": model.held_out_losses}
+    shares = model.ensemble.shares.tolist()
+    settings = {"members": members, "shares": shares, "held_out_losses": model.held_out_losses}
     if isinstance(model.task, Classification):
         return settings | {"classes": _export_labels(model.task.classes)}, arrays
     return settings | {"targets": asdict(model.task)}, arrays
@@ -126,8 +142,15 @@ def _describes_column(data: Any) -> bool:
         isinstance(data, dict)
         and all(isinstance(data.get(key), kind) for key, kind in types.items())
         and data.get("kind") in get_args(Kind)
+        and (data["kind"] == "text") == bool(data.get("wording"))
         and all(code in range(-1, MAX_LEVELS + 1) for code in data["codes"].values())
     )
+
+
+def _restore_wording(unit: Any, weights: Array) -> Wording:
+    if unit not in get_args(Unit) or weights.shape[:-1] != (BUCKETS,) or not weights.size:
+        raise ValueError("the description of a text column is damaged")
+    return Wording(unit, weights)
 
 
 def _check_predictions(model: Model[Any]) -> None:

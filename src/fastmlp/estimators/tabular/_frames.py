@@ -25,6 +25,10 @@ class Coded(NamedTuple):
     def counts(self) -> list[int]:
         return list(np.bincount(self.codes, minlength=len(self.values)).tolist())
 
+    def take(self, rows: NDArray[np.intp]) -> "Coded":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Coded([self.values[at] for at in used], codes)
+
     def map(self, reader: Callable[[Any], T], name: str | int) -> list[T]:
         """Read each value. An error gains the row and the column."""
         results: list[T] = []

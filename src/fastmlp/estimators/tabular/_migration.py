@@ -18,7 +18,8 @@ def from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
         }
         for column in settings["columns"]
     ]
-    migrated = settings | {"columns": columns}
+    encoding = settings["encoding"] | {"exact_values": [[]] * len(settings["encoding"]["numbers"])}
+    migrated = settings | {"columns": columns, "encoding": encoding, "shares": None}
     if "targets" in settings:
         # With quantiles, predict gave the median.
         loss = {"loss": "absolute_error" if settings["targets"]["quantiles"] else "squared_error"}

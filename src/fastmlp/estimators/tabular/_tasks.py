@@ -5,6 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import helmert
 from scipy.optimize import minimize_scalar
 
 from fastmlp._checks.labels import positions
@@ -16,6 +17,7 @@ from ._rounding import coarsen
 LOSSES = ("squared_error", "absolute_error", "poisson")
 
 _LABEL_SMOOTHING = 0.01
+_MOST_SIGNALS = 16
 _INVERSE_TEMPERATURES = (0.3, 2.5)
 
 
@@ -48,6 +50,15 @@ class Classification:
 
     def encode(self, labels: Array) -> Array:
         return self.codes(labels)[:, None].astype(np.float32)
+
+    def signals(self, labels: Array) -> Array:
+        """A few centred columns that tell the classes apart, against which to judge a feature."""
+        if self.outputs > _MOST_SIGNALS:
+            points = np.random.default_rng(0).normal(size=(self.outputs, _MOST_SIGNALS))
+        else:
+            points = helmert(self.outputs).T  # The corners of a simplex.
+        signals = points[self.codes(labels)]
+        return np.asarray(signals - signals.mean(axis=0))
 
     def can_hold_out(self, targets: Array, groups: Array) -> Array:
         """Which groups training can spare: all but those that hold the whole of a class."""
@@ -124,6 +135,12 @@ class Regression:
             raise ValueError(f"y has {columns.shape[1]} targets instead of {len(self.means)}.")
         standard = ((columns - self.means) / self.deviations).clip(-1e6, 1e6).astype(np.float32)
         return np.repeat(standard, self._outputs_per_target, axis=1)
+
+    def signals(self, y: Array) -> Array:
+        """The first targets without their extremes, and centred."""
+        targets = self.encode(y)[:, :: self._outputs_per_target][:, :_MOST_SIGNALS].astype(float)
+        signals = targets.clip(*np.quantile(targets, [0.002, 0.998], axis=0, method="nearest"))
+        return np.asarray(signals - signals.mean(axis=0))
 
     def can_hold_out(self, targets: Array, groups: Array) -> Array:
         return np.full(groups.max() + 1, groups.max() > 0)
