@@ -14,7 +14,10 @@ from typing import Any
 
 from fastmlp._core import builds
 
-PACKAGES = ["fastmlp", "numpy", "scipy", "jax", "torch", "onnxruntime", "scikit-learn", "pytabkit"]
+PACKAGES = [
+    *["fastmlp", "numpy", "scipy", "jax", "torch", "onnxruntime", "scikit-learn"],
+    *["catboost", "lightgbm", "pytabkit", "numba"],
+]
 
 Row = dict[str, Any]
 

@@ -112,14 +112,14 @@ def test_outputs_are_named():
 def test_schema_survives_json_and_pickle():
     schema = learn(**MIXED)
     schema.read(MIXED)
-    assert restore_columns(json.loads(json.dumps(export_columns(schema)))) == schema
+    assert restore_columns(json.loads(json.dumps(export_columns(schema)[0])), {}) == schema
     assert pickle.loads(pickle.dumps(schema)) == schema
 
 
 @pytest.mark.parametrize("data", [None, [], [1], [{"name": "a", "kind": "new", "levels": []}]])
 def test_damaged_json_is_refused(data):
     with pytest.raises(ValueError, match="damaged"):
-        restore_columns(data)
+        restore_columns(data, {})
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, dict])

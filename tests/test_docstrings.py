@@ -18,11 +18,17 @@ def public_objects():
     found = [getattr(fm, name) for name in dir(fm) if not name.startswith("_")]
     found += [getattr(module, name) for module in MODULES for name in module.__all__]
     for owner in dict.fromkeys(found):
-        if inspect.isfunction(owner) or (inspect.isclass(owner) and owner is not fm.schedules.Schedule):
+        if inspect.isfunction(owner) or (
+            inspect.isclass(owner) and owner is not fm.schedules.Schedule
+        ):
             yield owner
         for name, member in inspect.getmembers(owner, inspect.isroutine) * inspect.isclass(owner):
             is_ours = (getattr(member, "__module__", None) or "").startswith("fastmlp")
-            if is_ours and not (name.startswith(("_", "set_")) and name != "set_parameters") and name not in INTERNAL:
+            if (
+                is_ours
+                and not (name.startswith(("_", "set_")) and name != "set_parameters")
+                and name not in INTERNAL
+            ):
                 yield member
 
 

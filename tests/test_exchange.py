@@ -103,7 +103,7 @@ class TestOnnxStages:
     @pytest.mark.parametrize("tables", [[], [2, 7], [3, 2, 4, 9, 5]])
     def test_embedded_columns_under_any_names(self, path, dtype, tables, rng):
         from fastmlp.io.onnx import add_ensemble
-        from fastmlp.io.onnx_graph import Graph
+        from fastmlp.io.onnx_graph import Graph, Output
 
         first = description.embedding(5, map(description.Table, tables))
         stages = [first, description.scale(first.outputs)]
@@ -115,13 +115,11 @@ class TestOnnxStages:
         op, names = Graph("float64"), ["input_1", "input_0", "Unsqueeze_0", "constant_0", "a é\n"]
         columns = [op("Unsqueeze", op.input(name, "float64"), np.array([1])) for name in names]
         mean = add_ensemble(op, ensemble.describe(), op("Concat", *columns, axis=1))
-        op.write(path, mean, "float64", [3])
+        op.write(path, output=Output(mean, "float64", [3]))
         rows = np.concatenate([4 * X, np.round(4 * X)])
         found = self.run(path, **dict(zip(names, rows.T, strict=True)))
         assert_close(found, ensemble.predict(rows), dtype)
         assert self.run(path, **dict.fromkeys(names, np.zeros(0))).shape == (0, 3)
-        with pytest.raises(ValueError, match="input named 'output'"):
-            op.input("output", "float64")
 
 
 class TestTorch:

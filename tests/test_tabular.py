@@ -1,7 +1,7 @@
 """What the tabular estimators learn, and what they make of awkward tables."""
 
 import _thread
-import threading
+import itertools
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastmlp import TabularClassifier, TabularRegressor
-from fastmlp.estimators.tabular._bagging import Bagging
+from fastmlp.estimators.tabular._bagging import Squad
 
 RENT_BY_TOWN = {"Ayr": 0.0, "Bath": 3.0, "Cork": -2.0, "Derby": 1.0}
 
@@ -299,27 +299,26 @@ def test_threads_that_fit_and_predict_at_once_agree(fitted):
             assert_array_equal(predicted, fitted.predict(X))
 
 
-@pytest.mark.parametrize("phase", ["_plan", "_judge"])
-def test_ctrl_c_ends_training_or_scoring_and_leaves_a_usable_model(phase, monkeypatch):
-    (X, y), model, usual = flats(5000), regressor(effort=100), getattr(Bagging, phase)
-    timer = threading.Timer(0.05, _thread.interrupt_main)
+@pytest.mark.parametrize(("phase", "calls"), [("__init__", 1), ("_judge", 1), ("_judge", 150)])
+def test_ctrl_c_ends_training_or_scoring_and_leaves_a_usable_model(phase, calls, monkeypatch):
+    (X, y), model, usual = flats(5000), regressor(effort=100), getattr(Squad, phase)
+    counter = itertools.count(1)
 
     def interrupted(*arguments):
-        timer.start()
-        while phase == "_judge":
-            usual(*arguments)
+        if next(counter) == calls:
+            _thread.interrupt_main()
         return usual(*arguments)
 
-    monkeypatch.setattr(Bagging, phase, interrupted)
+    monkeypatch.setattr(Squad, phase, interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    assert np.isfinite(model.predict(X[:10])).all()
+    assert model.score(X, y) > (0.9 if calls > 1 else -0.1)
 
 
 @pytest.mark.parametrize("progress", [True, False, None])
 def test_progress_bar(progress, capsys):
     regressor(progress=progress).fit(X3, Y3)
-    assert ("16/16" in capsys.readouterr().err) == bool(progress)
+    assert ("round" in capsys.readouterr().err) == bool(progress)
 
 
 def test_cross_validation_on_a_frame():

@@ -1,5 +1,7 @@
 """Rows that depend on each other, and targets that are skewed or wild."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,6 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from fastmlp.estimators.tabular import _folds
 from fastmlp.estimators.tabular._examples import Examples
-from fastmlp.estimators.tabular._recipe import Recipe
 from fastmlp.estimators.tabular._tasks import Classification
 from test_tabular import classifier, regressor
 
@@ -69,7 +70,7 @@ def test_rows_that_are_equal_by_chance_are_separate_evidence(rng):
 def test_folds_keep_groups_whole_and_every_row_trained_on(rows):
     groups, y = np.array(rows).T
     examples, task = Examples(None, y, None, None, groups), Classification(np.unique(y))
-    folds = _folds.deal(examples, task, Recipe(1, 1, 0), np.random.default_rng(0))
+    folds = list(islice(_folds.deal(examples, task, 8, np.random.default_rng(0)), 8))
     for training, held_out in folds:
         assert not set(groups[training]) & set(groups[held_out])
         assert sorted([*training, *held_out]) == list(range(len(y)))

@@ -1,31 +1,34 @@
 """The picture of accuracy against time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bench.chart import FASTER, SLOWER
 from bench.harness import OURS
 from bench.report import Row
 
+TITLES = {"tuned": "Small tables, tuned on", "aside": "Small, kept aside", "large": "Large"}
 
-def draw(rows: Sequence[Row], error_column: str, path: Path) -> None:
-    """Draw a line through fastmlp's rows and a point for each peer."""
+
+def draw(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
+    """For each group of tables, a line through fastmlp's efforts and a point for each peer."""
     from matplotlib.figure import Figure  # needed for nothing else, and slow to import
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    points = {row["Model"]: (row["Mean fit"], row[error_column]) for row in rows}
-    ours = [point for name, point in points.items() if name.startswith(OURS)]
-    axes.plot(*zip(*ours, strict=True), color=FASTER)
-    for name, point in points.items():
-        axes.plot(*point, "o", color=FASTER if name.startswith(OURS) else SLOWER)
-        label = name if point not in ours[1:] else name.removeprefix(f"{OURS}, ")
-        axes.annotate(label, point, (5, 6), textcoords="offset points", size=9)
-    axes.set_xscale("log")
-    axes.margins(x=0.2, y=0.12)
-    axes.xaxis.set_major_formatter("{x:g} s")
-    axes.set_xlabel("Mean time to fit a table")
-    axes.set_ylabel(f"{error_column} (geometric mean)")
-    axes.set_title("Accuracy against time; lower is better", loc="left", weight="bold")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)
+    figure = Figure(figsize=(3.2 * len(groups), 3.4), layout="constrained")
+    panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
+    for axes, (group, rows) in zip(panels, groups.items(), strict=True):
+        points = {row["Model"]: (row["Fit"], row["Score over CatBoost's"]) for row in rows}
+        ours = sorted(point for name, point in points.items() if name.startswith(OURS))
+        axes.plot(*zip(*ours, strict=True), color=FASTER)
+        for name, point in points.items():
+            if not name.startswith("without"):
+                axes.plot(*point, "o", color=FASTER if name.startswith(OURS) else SLOWER)
+                label = name.removeprefix(f"{OURS}, ")
+                axes.annotate(label, point, (0, 7), textcoords="offset points", size=9, ha="center")
+        axes.set(xscale="log", xlabel="Time to fit")
+        axes.margins(x=0.2, y=0.15)
+        axes.xaxis.set_major_formatter("{x:g} s")
+        axes.set_title(TITLES[group], loc="left", weight="bold", size=11)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("Error over CatBoost's; lower is better")
+    figure.savefig(path, dpi=110)

@@ -109,10 +109,28 @@ KEPT_ASIDE = (
     Table("modeldata/wa_churn", "churn", "classification"),
 )
 
-# The delay on arrival, from what is known at take-off.
-FLIGHTS = Table(
-    "nycflights13/flights", "arr_delay", "regression", ("arr_time", "air_time"), max_rows=None
-)
+
+@dataclass(frozen=True)
+class _Made(Table):
+    """Twelve numbers and four categories of up to 1,000 levels, which interact."""
+
+    def load(self, seed: int = 0) -> Split:
+        rng = np.random.default_rng(seed)
+        effects = rng.normal(size=1000)
+
+        def draw(rows: int) -> tuple[Any, NDArray[Any]]:
+            X = pd.DataFrame({f"x{at}": rng.normal(size=rows) for at in range(12)})
+            y = np.sin(2 * X.x0) * X.x1 + (X.x2 > X.x3) + rng.normal(0, 0.3, rows)
+            for at, levels in enumerate([3, 12, 100, 1000]):
+                codes = rng.integers(levels, size=rows)
+                X[f"c{at}"] = np.array([f"level {one}" for one in range(levels)], object)[codes]
+                y += effects[codes] * X[f"x{at + 4}"] / 2
+            return X, y.to_numpy()
+
+        return Split(*draw(1_000_000), *draw(20_000))
+
+
+MILLION = _Made("a million rows", "y", "regression")
 
 
 def large(folder: Path) -> list[Table]:

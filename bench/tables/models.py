@@ -6,8 +6,8 @@ import sys
 import time
 import timeit
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,19 +18,16 @@ from bench.tables.datasets import Split, Table
 from fastmlp._core.platform.machine import default_threads
 
 MANY_ROWS = 100_000
-_BOOSTING_LEVELS = 255
 _PROBE_EPOCHS = 3
 
 
 class Outcome(NamedTuple):
-    error: float
-    """The RMSE over the test targets' standard deviation, or the share of wrong labels."""
-    log_loss: float | None
+    score: float
+    """The RMSE over the test targets' standard deviation, or the log loss."""
     seconds: float
-    threads: int
     peak_bytes: int
-    prediction_seconds: dict[int, float]
-    """By number of rows."""
+    prediction_seconds: dict[str, float]
+    """By the form of the input."""
 
 
 class Model:
@@ -39,103 +36,140 @@ class Model:
     def adapt(self, split: Split) -> Split:
         return split
 
-    def build(self, classifies: bool, split: Split) -> tuple[Any, int]:
-        """Return an unfitted estimator and its number of threads."""
+    def build(self, classifies: bool, split: Split) -> Any:
         raise NotImplementedError
 
-    def time_prediction(self, estimator: Any, X: Any, rounds: int) -> float:
-        calls = 10 if len(X) == 1 else 1
-        return (
-            min(timeit.repeat(partial(estimator.predict, X), number=calls, repeat=rounds)) / calls
-        )
+    def lone_row(self, frame: Any) -> Any:
+        """A frame's row in the quickest form that a service could pass."""
+        return frame
 
 
 @dataclass(frozen=True)
 class Ours(Model):
-    """`changes` overrides fields of the recipe."""
+    """`without` names a design to leave out, or is "long" for no run longer than the plain."""
 
     effort: float = 1.0
-    changes: Mapping[str, Any] = field(default_factory=dict)
+    without: str = ""
 
-    def build(self, classifies: bool, split: Split) -> tuple[Any, int]:
+    def build(self, classifies: bool, split: Split) -> Any:
         kind = fastmlp.TabularClassifier if classifies else fastmlp.TabularRegressor
         estimator = kind(effort=self.effort, progress=False, random_state=0)
-        usual = estimator._choose_recipe
-        estimator._choose_recipe = lambda *size: replace(usual(*size), **self.changes)
-        return estimator, default_threads()
+        if self.without:
+            usual = estimator._choose_recipe
+            estimator._choose_recipe = lambda *size: self._reduce(usual(*size))
+        return estimator
+
+    def _reduce(self, recipe: Any) -> Any:
+        designs = tuple(one for one in recipe.designs if one.name != self.without)
+        return replace(
+            recipe, designs=designs, longest=1 if self.without == "long" else recipe.longest
+        )
+
+    def lone_row(self, frame: Any) -> Any:
+        return frame.to_dict("records")
 
 
-class Boosting(Model):
-    """scikit-learn's HistGradientBoosting. Text of too many levels goes in as sorted ranks."""
+class CatBoost(Model):
+    """Text goes in as `cat_features`, with gaps filled by a word."""
 
     def adapt(self, split: Split) -> Split:
         def convert(column: Any, training: Any) -> Any:
-            if training.dtype.kind in "biuf":
-                return column
-            levels = sorted(training.dropna().unique())
-            labels = column.astype("category").cat.set_categories(levels)
-            if len(levels) <= _BOOSTING_LEVELS:
-                return labels
-            return labels.cat.codes.where(labels.notna())
+            return column if _is_number(training) else _filled(column)
 
         return _convert_columns(split, convert)
 
-    def build(self, classifies: bool, split: Split) -> tuple[Any, int]:
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    def build(self, classifies: bool, split: Split) -> Any:
+        from catboost import CatBoostClassifier, CatBoostRegressor
 
-        kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
-        return kind(random_state=0), default_threads()
+        return (CatBoostClassifier if classifies else CatBoostRegressor)(
+            cat_features=[
+                at for at, (_, one) in enumerate(split.X_train.items()) if not _is_number(one)
+            ],
+            thread_count=default_threads(),
+            verbose=False,
+            allow_writing_files=False,
+        )
+
+    def lone_row(self, frame: Any) -> Any:
+        """It takes no dict, so it gets the values as a list."""
+        return list(frame.to_dict("records")[0].values())
+
+
+class LightGBM(Model):
+    """Text goes in as pandas categories."""
+
+    def adapt(self, split: Split) -> Split:
+        def convert(column: Any, training: Any) -> Any:
+            if _is_number(training):
+                return column
+            return column.astype("category").cat.set_categories(sorted(training.dropna().unique()))
+
+        X_train, y_train, X_test, y_test = _convert_columns(split, convert)
+        names = [f"x{at}" for at in range(X_train.shape[1])]  # It refuses some characters.
+        return Split(
+            X_train.set_axis(names, axis=1), y_train, X_test.set_axis(names, axis=1), y_test
+        )
+
+    def build(self, classifies: bool, split: Split) -> Any:
+        from lightgbm import LGBMClassifier, LGBMRegressor
+
+        kind = LGBMClassifier if classifies else LGBMRegressor
+        return kind(n_jobs=default_threads(), random_state=0, verbose=-1)
 
 
 class RealMLP(Model):
-    """pytabkit's RealMLP-TD on one thread or all, whichever is quicker. It needs numbers filled."""
+    """pytabkit's RealMLP-TD, which is one network, on one thread or all, whichever is quicker.
+
+    It needs every gap filled. For classes it has the settings that its authors advise for log loss.
+    """
 
     def adapt(self, split: Split) -> Split:
         def convert(column: Any, training: Any) -> Any:
-            is_number = training.dtype.kind in "iuf"
-            return column.fillna(training.median()) if is_number else column.astype("category")
+            if training.dtype.kind in "iuf":
+                return column.fillna(training.median())
+            return _filled(column).astype("category")
 
         return _convert_columns(split, convert)
 
-    def build(self, classifies: bool, split: Split) -> tuple[Any, int]:
+    def build(self, classifies: bool, split: Split) -> Any:
         warnings.simplefilter("ignore")
         logging.disable(logging.INFO)
         from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
-        kind = partial(
-            RealMLP_TD_Classifier if classifies else RealMLP_TD_Regressor, random_state=0
-        )
+        for_classes = partial(RealMLP_TD_Classifier, val_metric_name="cross_entropy", use_ls=False)
+        kind = partial(for_classes if classifies else RealMLP_TD_Regressor, random_state=0)
 
         def probe(threads: int, epochs: int = _PROBE_EPOCHS) -> float:
             return _time_fit(kind(n_threads=threads, n_epochs=epochs), split)
 
         probe(1, epochs=1)  # The first fit pays for imports.
-        threads = min({1, default_threads()}, key=probe)
-        return kind(n_threads=threads), threads
-
-    def time_prediction(self, estimator: Any, X: Any, rounds: int) -> float:
-        times = []
-        for threads in {1, default_threads()}:
-            estimator.n_threads_ = threads
-            times.append(super().time_prediction(estimator, X, rounds))
-        return min(times)
+        return kind(n_threads=min({1, default_threads()}, key=probe))
 
 
-def measure(model: Model, table: Table, prediction_rounds: int = 0) -> Outcome:
+def measure(model: Model, table: Table, seed: int, prediction_rounds: int) -> Outcome:
     classifies = table.task == "classification"
-    split = model.adapt(table.load())
-    estimator, threads = model.build(classifies, split)
+    split = model.adapt(table.load(seed))
+    estimator = model.build(classifies, split)
     seconds = _time_fit(estimator, split)
-    error, log_loss = (_score_classes if classifies else _score_numbers)(estimator, split)
+    score = (_log_loss if classifies else _relative_error)(estimator, split)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
-    prediction_seconds = {
-        rows: model.time_prediction(
-            estimator, split.X_test.sample(rows, replace=True, random_state=0), prediction_rounds
-        )
-        for rows in ((1, MANY_ROWS) if prediction_rounds else ())
-    }
-    return Outcome(error, log_loss, seconds, threads, peak, prediction_seconds)
+    times = {}
+    if prediction_rounds:
+        row, many = split.X_test[:1].copy(), split.X_test.sample(MANY_ROWS, replace=True)
+        forms = {"dict": (model.lone_row(row), 50), "frame": (row, 50), "many": (many, 1)}
+        for form, (X, calls) in forms.items():
+            call = partial(estimator.predict, X)
+            times[form] = min(timeit.repeat(call, number=calls, repeat=prediction_rounds)) / calls
+    return Outcome(score, seconds, peak, times)
+
+
+def _is_number(column: Any) -> bool:
+    return column.dtype.kind in "biuf"
+
+
+def _filled(column: Any) -> Any:
+    return column.astype(object).fillna("missing").astype(str)
 
 
 def _convert_columns(split: Split, convert: Callable[[Any, Any], Any]) -> Split:
@@ -153,15 +187,12 @@ def _time_fit(estimator: Any, split: Split) -> float:
     return time.perf_counter() - started
 
 
-def _score_numbers(estimator: Any, split: Split) -> tuple[float, None]:
+def _relative_error(estimator: Any, split: Split) -> float:
     errors = np.ravel(estimator.predict(split.X_test)) - split.y_test
-    return float(np.sqrt(np.mean(errors**2)) / split.y_test.std()), None
+    return float(np.sqrt(np.mean(errors**2)) / split.y_test.std())
 
 
-def _score_classes(estimator: Any, split: Split) -> tuple[float, float]:
-    probabilities = estimator.predict_proba(split.X_test)
-    is_truth = split.y_test[:, None] == estimator.classes_
-    wrong = np.count_nonzero(estimator.classes_[probabilities.argmax(axis=1)] != split.y_test)
-    of_truth = (probabilities * is_truth).sum(axis=1).clip(1e-15)
-    # A perfect score counts as half a mistake, so that ratios stay finite.
-    return float(max(wrong, 0.5) / len(of_truth)), float(-np.log(of_truth).mean())
+def _log_loss(estimator: Any, split: Split) -> float:
+    is_truth = split.y_test[:, None] == np.asarray(estimator.classes_)
+    of_truth = (estimator.predict_proba(split.X_test) * is_truth).sum(axis=1)
+    return float(-np.log(of_truth.clip(1e-15)).mean())

@@ -343,7 +343,8 @@ class MLP:
         Examples:
             >>> X = np.random.default_rng(0).normal(size=(500, 2))
             >>> net = fm.MLP([2, 16, 1], output="sigmoid", seed=0)
-            >>> history = net.fit(X, X[:, 0] > X[:, 1], validation=0.2, metric="accuracy", patience=50)
+            >>> y = X[:, 0] > X[:, 1]
+            >>> history = net.fit(X, y, validation=0.2, metric="accuracy", patience=50)
             >>> max(history.validation_metric) > 0.95
             True
         """
@@ -519,7 +520,13 @@ class MLP:
             write(path, "MLP", *self.state.export(training_state))
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX model that maps (n, p) to (n, q)."""
+        """Write an ONNX model to `path`, from "input" (n, p) to "output" (n, q).
+
+        It needs the `onnx` extra.
+
+        Examples:
+            >>> fm.MLP([3, 16, 2], "tanh").to_onnx("plant.onnx")
+        """
         from fastmlp.io.onnx import to_onnx
 
         to_onnx([self.state.describe()], path)
@@ -556,21 +563,42 @@ class MLP:
         return to_numba(Snapshot([self.state.describe()]))
 
     def to_torch(self) -> Any:
-        """A `torch.nn.Sequential` with a copy of the parameters."""
+        """A `torch.nn.Sequential` with a copy of the parameters.
+
+        Examples:
+            >>> len(fm.MLP([3, 16, 2], "tanh").to_torch())
+            3
+        """
         from fastmlp.io.torch import to_torch
 
         return to_torch(self.state.describe())
 
     @staticmethod
     def from_torch(module: Any) -> "MLP":
-        """A copy of a `torch.nn.Sequential` of linear layers and activations."""
+        """A copy of `module`, a `torch.nn.Sequential` of linear layers and activations.
+
+        Raises:
+            ValueError: Naming any layer or hook that `MLP` cannot express.
+
+        Examples:
+            >>> from torch import nn
+            >>> fm.MLP.from_torch(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))).sizes
+            (3, 8, 1)
+        """
         from fastmlp.io.torch import from_torch
 
         return MLP._from_description(from_torch(module))
 
     @staticmethod
     def from_sklearn(estimator: Any) -> "MLP":
-        """A copy of the network inside a fitted scikit-learn `MLPClassifier` or `MLPRegressor`."""
+        """A copy of the network inside `estimator`, a fitted MLP of scikit-learn.
+
+        Examples:
+            >>> from sklearn.neural_network import MLPRegressor
+            >>> theirs = MLPRegressor(hidden_layer_sizes=8).partial_fit([[0, 1], [1, 0]], [0, 1])
+            >>> fm.MLP.from_sklearn(theirs).sizes
+            (2, 8, 1)
+        """
         from fastmlp.io.sklearn import from_sklearn
 
         return MLP._from_description(from_sklearn(estimator))

@@ -59,6 +59,7 @@ foreach isa, level : {'avx2': 'x86-64-v3', 'avx512': 'x86-64-v4'}
 endforeach
 
 modules = {
+  'features': ['features.pyx', []],
   'inverse_hessian': ['inverse_hessian.pyx', []],
   'platform/blas_threads': ['platform/blas_threads.pyx', []],
   'platform/claims': ['platform/claims.pyx', []],
@@ -89,6 +90,7 @@ py.install_sources(
   '__init__.py',
   'builds.py',
   'engine.pyi',
+  'features.pyi',
   'inverse_hessian.pyi',
   'records.py',
   'platform/__init__.py',

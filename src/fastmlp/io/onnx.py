@@ -11,7 +11,7 @@ from scipy.special import erfcx
 
 from fastmlp._core.description import CURVES, Description, Stage
 from fastmlp._core.records import Array
-from fastmlp.io.onnx_graph import Graph
+from fastmlp.io.onnx_graph import Graph, Output
 
 # The operators' default attributes are fastmlp's constants.
 _OPERATORS = {
@@ -45,10 +45,12 @@ def to_onnx(
     Z = add_ensemble(op, networks, op.input("input", op.dtype, [stages[0].inputs]))
     if is_flat:
         Z = op("Reshape", Z, np.array([-1]))
-    op.write(path, Z, op.dtype, [] if is_flat else [stages[-1].outputs])
+    op.write(path, output=Output(Z, op.dtype, [] if is_flat else [stages[-1].outputs]))
 
 
-def add_ensemble(op: Graph, networks: Sequence[Description], X: str) -> str:
+def add_ensemble(
+    op: Graph, networks: Sequence[Description], X: str, shares: Sequence[float] = ()
+) -> str:
     """The mean of networks that run in their own dtype. X and the result have the graph's."""
     inner = op.in_dtype(networks[0].dtype)
 
@@ -57,7 +59,10 @@ def add_ensemble(op: Graph, networks: Sequence[Description], X: str) -> str:
 
     X = cast(X, inner.dtype)
     outputs = [cast(add_network(inner, network, X), op.dtype) for network in networks]
-    return op("Div", op("Sum", *outputs), len(outputs)) if len(outputs) > 1 else outputs[0]
+    if len(outputs) == 1:
+        return outputs[0]
+    shares = shares or [1 / len(outputs)] * len(outputs)
+    return op("Sum", *(op("Mul", *pair) for pair in zip(outputs, shares, strict=True)))
 
 
 def add_network(op: Graph, network: Description, Z: str) -> str:

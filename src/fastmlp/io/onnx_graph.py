@@ -20,7 +20,7 @@ else:
     onnx = require("onnx", "onnx")
 
 # The onnx package defaults to versions newer than the runtime accepts.
-_OPSETS = {"": 17, "ai.onnx.ml": 3}
+_OPSETS = {"": 17, "ai.onnx.ml": 3, "com.microsoft": 1}
 _IR_VERSION = 8
 
 Operand = str | float | Array
@@ -33,6 +33,12 @@ class Node(NamedTuple):
     result: str
     domain: str
     attributes: dict[str, Any]
+
+
+class Output(NamedTuple):
+    result: str
+    dtype: DTypeLike
+    row_shape: Sequence[int]
 
 
 class Graph:
@@ -69,22 +75,17 @@ class Graph:
 
     def input(self, name: str, dtype: DTypeLike, row_shape: Sequence[int] = ()) -> str:
         """Declare an input under the user's name, and return ours for it. Text is `object`."""
-        if name in ("", "output", *(declared.name for declared in self._inputs.values())):
-            raise ValueError(f"ONNX cannot have an input named {name!r}: it is empty or taken")
         ours = f"input_{len(self._inputs)}"
         self._inputs[ours] = _declare(name, dtype, row_shape)
         return ours
 
-    def write(
-        self,
-        path: str | os.PathLike[str],
-        result: str,
-        dtype: DTypeLike,
-        row_shape: Sequence[int] = (),
-    ) -> None:
-        """Write the model, with a node's `result` as "output". An old file stays until then."""
+    def write(self, path: str | os.PathLike[str], **outputs: Output) -> None:
+        """Write the model, with some nodes' results under these names."""
         names = {ours: declared.name for ours, declared in self._inputs.items()}
-        names[result], taken = "output", set(names.values())
+        for name in {"", *outputs}.intersection(names.values()):
+            raise ValueError(f"ONNX cannot have an input named {name!r}: it is empty or taken")
+        names |= {output.result: name for name, output in outputs.items()}
+        taken = set(names.values())
 
         def final(name: str) -> str:
             if name in names:
@@ -94,15 +95,16 @@ class Graph:
             return name
 
         helper = onnx.helper
-        nodes = [
-            helper.make_node(operator, [*map(final, given)], [final(made)], domain=domain, **more)
-            for operator, given, made, domain, more in self.nodes
-        ]
+        nodes = []
+        for operator, given, made, domain, more in self.nodes:
+            results = [made, f"{made}_indices"] if operator == "TopK" else [made]
+            ends = [*map(final, given)], [*map(final, results)]
+            nodes.append(helper.make_node(operator, *ends, domain=domain, **more))
         graph = helper.make_graph(
             nodes,
             "mlp",
             list(self._inputs.values()),
-            [_declare("output", dtype, row_shape)],
+            [_declare(name, dtype, shape) for name, (_, dtype, shape) in outputs.items()],
             [onnx.numpy_helper.from_array(x, final(name)) for name, x in self.constants.items()],
         )
         domains = sorted({"", *(node.domain for node in self.nodes)})

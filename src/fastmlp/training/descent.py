@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -78,20 +79,21 @@ class Learner:
 
 
 class Descent(NamedTuple):
-    """The solver. `plan` yields an epoch for each learner, as often as it likes."""
+    """The solver. `plan` yields an epoch or None for each learner, as often as it likes."""
 
     learners: Sequence[Learner]
-    plan: Iterable[Sequence[Epoch]]
+    plan: Iterable[Sequence[Epoch | None]]
     threads: int | None
 
     def run(self, end_epoch: EndEpoch) -> StopReason:
         for epochs in self.plan:
-            if end_epoch(self._run_epochs(epochs)):
+            learners = list(compress(self.learners, epochs))
+            if end_epoch(self._run_epochs(learners, list(filter(None, epochs)))):
                 break
         return "epochs"
 
-    def _run_epochs(self, epochs: Sequence[Epoch]) -> float:
-        learners, threads = self.learners, self.threads
+    def _run_epochs(self, learners: list[Learner], epochs: list[Epoch]) -> float:
+        threads = self.threads
         befores = [learner.state.engine.parameters.copy() for learner in learners]
         trainings = list(map(Learner.prepare, learners, epochs))
         if len(trainings) == 1:

@@ -19,7 +19,7 @@ def _is_watched() -> bool:
 class Progress:
     """Shown always (True), never (False), or to a person once the work proves long (None)."""
 
-    def __init__(self, total: int, show: bool | None, unit: str = "epoch") -> None:
+    def __init__(self, total: int | None, show: bool | None, unit: str = "epoch") -> None:
         self.total, self.show, self.unit = total, show, unit
         self.done = 0
         self.started = time.monotonic()

@@ -93,6 +93,10 @@ class BaseMLP(BaseEstimator, metaclass=abc.ABCMeta):  # type: ignore[misc]
 
         Raises:
             ValueError: For bad input, before anything changes; or if training diverges.
+
+        Examples:
+            >>> fm.MLPRegressor(solver="lbfgs").fit([[0, 1], [1, 0]], [2, 5]).n_features_in_
+            2
         """
         validation = (X_val, y_val, sample_weight_val)
         is_given = any(part is not None for part in validation)

@@ -26,7 +26,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """A multilayer perceptron for binary, multiclass and multilabel targets.
 
     The parameters up to `max_fun` are scikit-learn's, with the same meanings and defaults.
-    docs/scikit-learn.md lists every difference.
+    The manual lists every difference.
 
     Args:
         hidden_layer_sizes: The units in each hidden layer.
@@ -61,6 +61,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         loss_curve_: Each epoch's loss. `loss_` is the last, and `best_loss_` the least.
         validation_scores_: Each epoch's score under early stopping, with `best_validation_score_`.
         n_iter_: The epochs or iterations of the last call. `t_` counts all rows seen.
+
+    Examples:
+        >>> model = fm.MLPClassifier(solver="lbfgs", random_state=0)
+        >>> model = model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"])
+        >>> model.score([[0, 1], [1, 1]], ["yes", "no"])
+        1.0
     """
 
     _parameter_constraints = CLASSIFIER_CONSTRAINTS
@@ -133,22 +139,57 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows. The first call must declare all `classes`."""
+        """Train for one epoch on these rows alone.
+
+        Args:
+            X: Rows of features, dense or sparse.
+            y: Their labels.
+            sample_weight: A weight for each row.
+            classes: All the labels that will ever come. The first call needs them.
+
+        Returns:
+            The estimator.
+
+        Examples:
+            >>> fm.MLPClassifier().partial_fit([[0.5, 1]], ["yes"], classes=["no", "yes"]).t_
+            1
+        """
         return self._train(X, y, sample_weight, True, classes)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class, or for multilabel targets its indicators."""
+        """The likeliest class of each row of `X`, or for multilabel targets its indicators.
+
+        Examples:
+            >>> model = fm.MLPClassifier(solver="lbfgs", random_state=0)
+            >>> model = model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"])
+            >>> model.predict([[0, 1]]).tolist()
+            ['yes']
+        """
         labels, outputs = self._outputs(X)
         return labels.decode(outputs)
 
     def predict_proba(self, X: Any) -> Array:
-        """The probabilities, with one column for each of `classes_`."""
+        """The probabilities for `X`, with one column for each of `classes_`.
+
+        Examples:
+            >>> model = fm.MLPClassifier(solver="lbfgs", random_state=0)
+            >>> model = model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"])
+            >>> model.predict_proba([[0, 1]]).round(1).tolist()
+            [[0.0, 1.0]]
+        """
         labels, outputs = self._outputs(X)
         probabilities: Array = labels.probabilities(outputs)
         return probabilities
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithms of `predict_proba`."""
+        """The logarithms of `predict_proba` for `X`.
+
+        Examples:
+            >>> model = fm.MLPClassifier(solver="lbfgs", random_state=0)
+            >>> model = model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"])
+            >>> model.predict_log_proba([[0, 1]]).shape
+            (1, 2)
+        """
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X)))
 
@@ -188,6 +229,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     Args:
         loss: squared_error, poisson, absolute_error, huber or quantile (the median); or an object
             such as `Huber(delta=2)` or `Quantile([0.05, 0.95])`.
+
+    Examples:
+        >>> model = fm.MLPRegressor(solver="lbfgs", random_state=0).fit([[0], [1]], [2, 5])
+        >>> model.network_.sizes
+        (1, 100, 1)
     """
 
     _parameter_constraints = REGRESSOR_CONSTRAINTS
@@ -253,11 +299,30 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         self.n_jobs = n_jobs
 
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train for one epoch on these rows, or with lbfgs until it stops."""
+        """Train for one epoch on these rows, or with lbfgs until it stops.
+
+        Args:
+            X: Rows of features, dense or sparse.
+            y: Their targets.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The estimator.
+
+        Examples:
+            >>> fm.MLPRegressor().partial_fit([[0.5, 1]], [3.0]).t_
+            1
+        """
         return self._train(X, y, sample_weight, True)
 
     def predict(self, X: Any) -> Array:
-        """Predictions of shape (rows,), or (rows, outputs) for several."""
+        """Predictions for `X`, of shape (rows,), or (rows, outputs) for several.
+
+        Examples:
+            >>> model = fm.MLPRegressor(solver="lbfgs", random_state=0).fit([[0], [1]], [2, 5])
+            >>> model.predict([[0], [1]]).round().tolist()
+            [2.0, 5.0]
+        """
         values, outputs = self._outputs(X)
         predictions: Array = values.decode(outputs)
         return predictions

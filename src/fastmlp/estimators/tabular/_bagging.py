@@ -1,147 +1,168 @@
-"""Trains the members side by side, and keeps them as they were at their best round."""
+"""The networks of one design, which train a few folds at a time."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from fastmlp._core.description import Stage
+from fastmlp._core.description import Stage, chain
 from fastmlp._core.records import Array, Data
 from fastmlp._model.state import State
 from fastmlp.training import driver
-from fastmlp.training.descent import Descent, Epoch, paced
+from fastmlp.training.descent import Descent, paced
 from fastmlp.training.history import History
 from fastmlp.training.monitor import Monitor
 from fastmlp.training.progress import Progress
 
-from ._folds import Fold
+from . import _recipe
+from ._folds import Hand
+from ._log_scale import LogScale
 from ._member import new_member
-from ._recipe import Recipe
+from ._recipe import Design, Recipe
 from ._tasks import Calibration, Task
 
-# More held-out rows, or scores, would add time and memory but no precision.
-_MOST_ROWS, _MOST_SCORES = 200_000, 10_000_000
-_MOST_OF_THE_ROWS = 0.75
 
-
-class Bagging:
-    """A member for each fold. Without folds, all train on ``data`` and score ``validation``.
-
-    One round is chosen for all members, by their pooled loss: a single fold is too noisy to choose.
-    """
+class Bag:
+    """`scored` is what the held-out rows are taken from. Both have the units of `log_scale`."""
 
     def __init__(
-        self,
-        stages: list[Stage],
-        task: Task,
-        recipe: Recipe,
-        data: Data,
-        folds: list[Fold],
-        validation: Data | None,
-        rng: np.random.Generator,
+        self, design: Design, task: Task, data: Data, scored: Data, log_scale: LogScale | None
     ) -> None:
-        self._task, self._recipe = task, recipe
-        self._shares_rows = not folds
-        scored = validation or data
-        most = min(_MOST_ROWS, _MOST_SCORES // task.outputs)
-        most = math.ceil(most / (len(folds) or recipe.members / 4))
-        folds = folds or [Fold(np.arange(data.size), np.arange(scored.size))] * recipe.members
-        self._held_out = [scored._replace(rows=_thin(fold.held_out, most)) for fold in folds]
-        self._parts = [data._replace(rows=fold.training) for fold in folds]
-        members = [new_member(stages, task, recipe, own) for own in rng.spawn(len(folds))]
-        self._learners, self._networks = map(list, zip(*members, strict=True))
-        shares = np.array([len(fold.training) / data.size for fold in folds])
-        self._relevance = None
-        if shares.min() < _MOST_OF_THE_ROWS:
-            # A fold that trained on more is more like the final networks, and in a series is later.
-            self._relevance = (shares**2).repeat([min(len(one.held_out), most) for one in folds])
-        # A much smaller training set gets fewer steps, so that its rounds are as many epochs.
-        self._steps = np.ceil(np.where(shares < _MOST_OF_THE_ROWS, shares, 1) * recipe.steps)
-        self._calibrations: list[Calibration] = []
-        self._calibration = Calibration(math.inf)  # of the best round
+        self.design, self.task, self.log_scale = design, task, log_scale
+        self.data, self.scored = data, scored
+        self.squads: list[Squad] = []
 
     @property
     def losses(self) -> list[float]:
-        return [calibration.loss for calibration in self._calibrations]
+        """By round, over all squads, as far as they all went."""
+        return [
+            sum(own) / len(own) for own in zip(*(one.losses for one in self.squads), strict=False)
+        ]
 
-    def train(self, threads: int, deadline: float, show_progress: bool | None) -> None:
-        """Run the rounds, hurrying as needed to end by ``deadline`` on the monotonic clock."""
-        self._threads = threads
-        blocks = [network.engine.parameters for network in self._networks]
-        progress = Progress(self._recipe.rounds, show_progress, unit="round")
-        solver = Descent(self._learners, self._plan(deadline), threads)
-        driver.train(solver, Monitor(blocks, self._judge, progress=progress))
-
-    def repeat(
-        self, rehearsal: "Bagging", threads: int, deadline: float, show_progress: bool | None
-    ) -> None:
-        """Train up to another run's best round, and take its calibration."""
-        self._threads, self._calibration = threads, rehearsal._calibration
-        rounds = int(np.argmin(rehearsal.losses)) + 1
-        solver = Descent(self._learners, itertools.islice(self._plan(deadline), rounds), threads)
-        driver.train(solver, Monitor(progress=Progress(rounds, show_progress, unit="round")))
-
-    @property
-    def was_hurried(self) -> bool:
-        return bool((self._steps > [one.state.engine.steps for one in self._learners]).any())
-
-    def beats_a_constant(self) -> bool:
-        targets, weights = self._truth()
-        constant = np.tile(self._task.constant_scores(targets, weights), (len(targets), 1))
-        loss = self._task.calibrate(constant, targets, weights).loss
-        return self._calibration.loss < loss - 0.01 * abs(loss)
-
-    def finish(self) -> list[State]:
-        """The networks of the best round, with the calibration folded into their last layers."""
-        for network in self._networks:
-            *_, weights, biases = network.groups.values()
-            weights *= self._calibration.factor
-            biases *= self._calibration.factor
-            biases += self._calibration.shift
-        return self._networks
-
-    def _plan(self, deadline: float) -> Iterator[list[Epoch]]:
-        recipe, steps = self._recipe, self._steps.tolist()
-        return paced(
-            self._parts,
-            steps,
-            recipe.rates,
-            recipe.rounds,
-            recipe.averaging,
-            deadline,
-            self._threads,
-        )
-
-    def _truth(self) -> tuple[Array, Array | None]:
-        """The targets and weights of the pooled held-out rows."""
-        parts = self._held_out[:1] if self._shares_rows else self._held_out
-        rows = np.concatenate([part.rows for part in parts if part.rows is not None])
-        _, targets, weights, *_ = parts[0]
+    def truth(self, hands: Sequence[Hand]) -> tuple[Array, Array | None]:
+        """The targets and weights of held-out rows."""
+        rows = np.concatenate([hand.rows for hand in hands])
+        _, targets, weights, *_ = self.scored
         return targets[rows], None if weights is None else weights[rows]
 
-    def _judge(self, history: History) -> float:
-        scores: list[Any] = [
-            network.engine.predict(held_out.X, None, self._threads, held_out.rows, True)
-            for network, held_out in zip(self._networks, self._held_out, strict=True)
+    def calibration(self) -> Calibration:
+        if not self.squads[0].losses:
+            return Calibration(math.inf)
+        hands = [squad.hand for squad in self.squads]
+        scores, (targets, weights) = self._scores(len(hands)), self.truth(hands)
+        relevance = np.concatenate([hand.relevance for hand in hands])
+        weights = relevance if weights is None else relevance * weights
+        if self.log_scale and not self.log_scale.task.levels:
+            return Calibration(math.nan, shift=self.log_scale.for_means(scores, targets, weights))
+        return self.task.calibrate(scores, targets, weights)
+
+    def held_out_scores(self, squads: int) -> Array:
+        """Those of the first squads, calibrated and in the task's own units."""
+        _, factor, shift = self.calibration()
+        scores: Any = self._scores(squads) * factor + shift
+        if self.log_scale:
+            back = State.from_description(self.log_scale.back())
+            scores = back.engine.predict(scores.astype(np.float32), None, 1, None, True)
+        return np.asarray(scores)
+
+    def finish(self, networks: list[State]) -> list[State]:
+        """Fold the calibration into the networks' last layers, and undo any logarithm."""
+        _, factor, shift = self.calibration()
+        for network in networks:
+            *_, weights, biases = network.groups.values()
+            weights *= factor
+            biases *= factor
+            biases += shift
+        if not self.log_scale:
+            return networks
+        back = self.log_scale.back()
+        return [State.from_description(chain([one.describe(), back])) for one in networks]
+
+    def _scores(self, squads: int) -> Array:
+        return np.concatenate([squad.scores for squad in self.squads[:squads]])
+
+
+class Squad:
+    """A network for each fold of a hand. All are kept as they were after one and the same round.
+
+    One fold is too noisy to choose that round, so the bag's earlier squads have a say.
+    """
+
+    scores: Array
+    """For the hand's held-out rows, after that round."""
+
+    def __init__(
+        self, bag: Bag, hand: Hand, embedding: Stage, recipe: Recipe, rng: np.random.Generator
+    ) -> None:
+        self.bag, self.hand = bag, hand
+        design = bag.design
+        batch_size = max(recipe.batch_size, 256 * design.uses_soap)
+        members = [
+            new_member(embedding, bag.task, design, batch_size, own)
+            for own in rng.spawn(len(hand.folds))
         ]
-        pooled = np.mean(scores, axis=0) if self._shares_rows else np.concatenate(scores)
-        targets, weights = self._truth()
-        calibration = self._task.calibrate(pooled, targets, weights)
-        if self._relevance is not None:  # Too few rows would count for a steady choice of round.
-            weights = self._relevance * (1 if weights is None else weights)
-            relevant = self._task.calibrate(pooled, targets, weights)
-            calibration = relevant._replace(loss=calibration.loss)
-        self._calibrations.append(calibration)
-        if calibration.loss < self._calibration.loss:
-            self._calibration = calibration
-        history.validation_loss.append(calibration.loss)
-        return calibration.loss
+        self.learners, self.networks = map(list, zip(*members, strict=True))
+        steps = recipe.steps_of(design) * recipe.batch_size / batch_size
+        self.steps = [math.ceil(steps * share) for share in hand.shares_of_steps]
+        self.losses: list[float] = []
+        self._earlier, self._earlier_squads = bag.losses, len(bag.squads)
+        self.rounds = len(self._earlier) or _recipe.ROUNDS
+        blocks = [network.engine.parameters for network in self.networks]
+        self.monitor = Monitor(blocks, self._judge if len(hand.rows) else None, _recipe.PATIENCE)
+        self.threads = 1
+
+    @property
+    def is_done(self) -> bool:
+        history = self.monitor.history
+        return history.stop_reason is not None or len(history.loss) == self.rounds
+
+    @property
+    def cost(self) -> float:
+        rounds = len(self.monitor.history.loss) / _recipe.ROUNDS
+        return self.bag.design.cost * len(self.networks) * rounds
+
+    def _judge(self, history: History) -> float:
+        bag, done = self.bag, len(self.losses)
+        each: list[Any] = [
+            network.engine.predict(bag.scored.X, None, self.threads, fold.held_out, True)
+            for network, fold in zip(self.networks, self.hand.folds, strict=True)
+        ]
+        scores = np.mean(each, axis=0) if self.hand.shares_rows else np.concatenate(each)
+        loss = bag.task.calibrate(scores, *bag.truth([self.hand])).loss
+        cost = loss + sum(self._earlier[done : done + 1]) * self._earlier_squads
+        if cost < self.monitor.best_cost or not done:
+            self.scores = scores
+        self.losses.append(loss)
+        return cost
 
 
-def _thin(rows: Array, most: int) -> Array:
-    """A fixed random sample, since a stride could fall in step with the table."""
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+def train_wave(squads: list[Squad], threads: int, deadline: float, progress: Progress) -> None:
+    """Side by side, each until it stops improving, and hurrying to end by `deadline`."""
+    # Fold by fold, so that each thread's range of networks has a like mix of designs.
+    places = [(squad, at) for at in range(len(squads[0].networks)) for squad in squads]
+    parts = [one.bag.data._replace(rows=one.hand.folds[at].training) for one, at in places]
+    steps = [squad.steps[at] for squad, at in places]
+    rounds = paced(
+        parts, steps, _recipe.rates, _recipe.ROUNDS, _recipe.AVERAGING, deadline, threads
+    )
+    plan = (
+        [None if squad.is_done else epoch for (squad, _), epoch in zip(places, epochs, strict=True)]
+        for epochs in islice(rounds, max(squad.rounds for squad in squads))
+    )
+
+    def end_round(history: History) -> bool:
+        for squad in squads:
+            if not squad.is_done:
+                squad.threads = threads
+                squad.monitor.end_epoch(history.loss[-1])
+        progress.advance(history)
+        return all(squad.is_done for squad in squads)
+
+    learners = [squad.learners[at] for squad, at in places]
+    try:
+        driver.train(Descent(learners, plan, threads), Monitor(callbacks=[end_round]))
+    finally:
+        for squad in squads:
+            squad.monitor.close()

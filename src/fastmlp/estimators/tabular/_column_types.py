@@ -19,8 +19,6 @@ from ._wording import Wording
 DATE_PARTS = ("seconds", "day of year", "day of week", "hour")
 
 _CODE = re.compile(r"\s*(0\d+|\d{16,})\s*")
-# Amounts that no format could read, as in "5 ft 11 in" or an unsplit line, and not names or codes.
-_UNREAD_AMOUNTS = re.compile(r"(?=.*[ ;,|\t/:])(?=.*\b\d)")
 _FORMAT_SAMPLE = 1000
 
 
@@ -62,7 +60,9 @@ class Column:
         """
         if self.wording:
             coded = as_coded(raw)
-            return np.reshape(coded.map(self.wording.score, self.name), (-1, self.width))[coded.codes].T
+            return np.reshape(coded.map(self.wording.score, self.name), (-1, self.width))[
+                coded.codes
+            ].T
         if _typed_kind(raw) == self.kind and self.format[1:] != "%":
             values = raw.values - np.datetime64(0, "us") if isinstance(raw, Instants) else raw
             array = np.asarray(values)
@@ -188,7 +188,7 @@ def _with_levels(column: Column, coded: Coded) -> Column:
         tell(
             f"{coded.locate(lost, column.name)}. {n_lost:,} of its {n_rows - n_gaps:,} values are "
             "as rare as this one, and as text their digits teach next to nothing. Convert numbers "
-            "or dates, and if these are whole lines, check the file's separator."
+            "or dates, drop identifiers, and if these are whole lines, check the file's separator."
         )
     rare = max(n_lost, sum(count for count in levels.values() if count <= 3)) / n_rows
     column = replace(column, gaps=n_gaps / n_rows, rare=rare)
@@ -198,5 +198,7 @@ def _with_levels(column: Column, coded: Coded) -> Column:
 
 
 def _hide_amounts(texts: list[str]) -> bool:
+    """Unlike names and prose, these may be numbers or dates that no format could read."""
     sample = texts[:: len(texts) // _FORMAT_SAMPLE + 1]
-    return sum(bool(_UNREAD_AMOUNTS.match(text[:200])) for text in sample) > 0.9 * len(sample)
+    terse = [text for text in sample if text.count(" ") < 6]
+    return sum(bool(re.search(r"\d", text)) for text in terse) > 0.8 * len(sample)

@@ -64,9 +64,8 @@ class Schema:
         if not is_training:
             blanks = _drift.find(self.numeric, numbers, self.coded, codes)
             _drift.report(blanks, self.columns, lambda name: frame.column(place[name]))
-        for slot, column in self.numeric.items():
-            if "date" in column.kind:
-                numbers[slot : slot + len(DATE_PARTS)] = _date_parts(numbers[slot])
+        for slot in self._dates:
+            numbers[slot : slot + len(DATE_PARTS)] = _date_parts(numbers[slot])
         return Features(numbers.T, np.maximum(codes, UNKNOWN, out=codes).T)
 
     @cached_property
@@ -126,6 +125,10 @@ class Schema:
         for slot, column in enumerate(self.coded):
             codes[slot] = column.read_codes(frame.column(place[column.name]))
         return features
+
+    @cached_property
+    def _dates(self) -> list[int]:
+        return [slot for slot, column in self.numeric.items() if "date" in column.kind]
 
     @cached_property
     def _has_durations(self) -> bool:

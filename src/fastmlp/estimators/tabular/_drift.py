@@ -31,6 +31,10 @@ def find(
 ) -> list[Blanks]:
     """The blanks in a table that was read into one row of an array for each column."""
     gaps = np.isnan(numbers)
+    if codes.shape[1] == 1 and not gaps.any():  # This spares a lone row most of its cost.
+        pairs = zip(coded, codes.ravel().tolist(), strict=True)
+        if all(_levels.UNKNOWN < code != column.missing_code for column, code in pairs):
+            return []
     slots = [slot for slot in gaps.any(axis=1).nonzero()[0] if slot in numeric]
     blanks = [Blanks(numeric[slot], gaps[slot], False) for slot in slots]
     missing = np.array([one.missing_code if one.kind == "category" else -1 for one in coded])

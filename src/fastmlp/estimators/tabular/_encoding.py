@@ -1,6 +1,5 @@
 """Turns numbers and category codes into the engine's inputs."""
 
-from collections.abc import Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,20 +7,16 @@ from typing import Self
 import numpy as np
 
 from fastmlp._core.description import Table
+from fastmlp._core.features import Reading, encode
 from fastmlp._core.records import Array
 
 from . import _knots
 from ._columns import Features
 from ._rounding import coarsen
 
-# Bounds the temporary arrays, and keeps them in cache.
-CHUNK_ROWS = 4096
-_INTERVALS = 48  # The most pieces in a number's curve.
-_SOFT_LIMIT = 3.0
-_SIGN_OF_CODE = np.array([0, -1, 1], np.float32)
-
-# A number with a table: its place in ``Encoding.numbers``, its points and their ranks.
-_Ranked = tuple[int, Array, Array]
+_CACHED_ROWS = 512
+_ROWS_PER_INTERVAL, _INTERVALS = 24, (48, 128)  # of a number's curve
+_CODES_WITH_SIGNS = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +25,7 @@ class Encoding:
 
     A row of inputs holds, in order: positions among the knots of numbers with more than two, codes
     of exact values, codes of categories with more than two levels, scaled numbers, flags for
-    missing numbers, and signs for the other categories. The first three kinds index the engine's tables.
+    missing numbers, and signs for the other categories. The first three index the engine's tables.
     """
 
     numbers: list[int]
@@ -52,7 +47,7 @@ class Encoding:
             encoding._add_number(at, column[is_known], signals[is_known])
         for at, codes in enumerate(features.codes.T):
             if codes.min() < codes.max():
-                has_signs = category_sizes[at] <= len(_SIGN_OF_CODE)
+                has_signs = category_sizes[at] <= _CODES_WITH_SIGNS
                 (encoding.signed if has_signs else encoding.embedded).append(at)
         return encoding
 
@@ -61,7 +56,8 @@ class Encoding:
         if len(values) < 2:
             return
         low, median, high = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
-        exact = _knots.choose_knots(values, counts, _INTERVALS)
+        intervals = int(np.clip(len(known) // _ROWS_PER_INTERVAL, *_INTERVALS))
+        exact = _knots.choose_knots(values, counts, intervals)
         knots, spread = _knots.coarse_knots(exact), high - low or float(exact[-1] - exact[0]) / 2
         self.numbers.append(at)
         self.medians.append(float(np.interp(median, exact, knots)))
@@ -69,77 +65,53 @@ class Encoding:
         self.knots.append(knots)
         self.exact_values.append(_knots.exact_values(known, values, counts, signals))
 
+    @property
+    def curves(self) -> dict[int, list[float]]:
+        """The knots of the numbers that have a curve, by their place in `numbers`."""
+        return {slot: knots for slot, knots in enumerate(self.knots) if len(knots) > 2}
+
+    @property
+    def exact(self) -> dict[int, list[float]]:
+        return {slot: values for slot, values in enumerate(self.exact_values) if len(values) > 2}
+
     def tables(self, category_sizes: list[int]) -> list[Table]:
         curves = [
             Table(len(knots), int(np.searchsorted(knots, self.medians[slot])))
-            for slot, knots, _ in self._curves
+            for slot, knots in self.curves.items()
         ]
-        exact = [Table(len(values) - 1) for _, values, _ in self._exact]
+        exact = [Table(len(values) - 1) for values in self.exact.values()]
         return curves + exact + [Table(category_sizes[at]) for at in self.embedded]
 
     @property
     def n_inputs(self) -> int:
-        parts: list[Sized] = [self._curves, self._exact, self.embedded]
-        parts += [self.numbers, self.flagged, self.signed]
         # A network needs an input, even if every column was constant.
-        return max(sum(map(len, parts)), 1)
+        return max(len(self._plan[0]), 1)
 
     def encode(self, features: Features) -> Array:
-        inputs = np.zeros((len(features.numbers), self.n_inputs), np.float32)
-        for start in range(0, len(inputs), CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            columns = self._encode_columns(features.take(rows))
-            inputs[rows, : len(columns)] = columns.T
+        numbers, codes = features
+        inputs = np.zeros((len(numbers), self.n_inputs), np.float32)
+        for start in range(0, len(inputs), _CACHED_ROWS):
+            rows = slice(start, start + _CACHED_ROWS)
+            encode(numbers[rows], codes[rows], *self._plan, inputs[rows])
         return inputs
 
-    def _encode_columns(self, features: Features) -> Array:
-        numbers, codes = features.numbers.T, features.codes.T
-        used, flagged, embedded, signed = self._indices
-        medians, spreads = self._statistics
-        filled = numbers[used]
-        exact = [
-            _knots.exact_codes(np.interp(filled[slot], values, ranks), len(values))[None]
-            for slot, values, ranks in self._exact
-        ]
-        np.copyto(filled, medians, where=np.isnan(filled))
-        positions = np.empty((len(self._curves), filled.shape[1]))
-        for row, (slot, knots, ranks) in enumerate(self._curves):
-            positions[row] = np.interp(filled[slot], knots, ranks)
-        with np.errstate(over="ignore"):
-            scaled = ((filled - medians) / spreads).clip(-1e9, 1e9).astype(np.float32)
-        parts: list[Array] = [
-            positions,
-            *exact,
-            codes[embedded],
-            scaled / np.sqrt(1 + np.square(scaled / _SOFT_LIMIT)),
-            np.isnan(numbers[flagged]),
-            _SIGN_OF_CODE[codes[signed]],
-        ]
-        return np.concatenate(parts, dtype=np.float32)
-
-    # The fields as arrays, since converting them would be much of the cost of one row.
-
     @cached_property
-    def _indices(self) -> list[Array]:
-        fields = self.numbers, self.flagged, self.embedded, self.signed
-        return [np.array(field, np.intp) for field in fields]
+    def _plan(self) -> tuple[Array, Array]:
+        """As `features.encode` takes it."""
+        plan, constants = [], list[float]()
 
-    @cached_property
-    def _statistics(self) -> list[Array]:
-        return [np.array(field)[:, None] for field in (self.medians, self.spreads)]
+        def add(reading: Reading, column: int, median: float = 0, *others: float) -> None:
+            plan.append([reading, column, len(constants), len(constants) + 1 + len(others)])
+            constants.extend([median, *others])
 
-    @cached_property
-    def _curves(self) -> list[_Ranked]:
-        return _ranked(self.knots)
-
-    @cached_property
-    def _exact(self) -> list[_Ranked]:
-        return _ranked(self.exact_values)
-
-
-def _ranked(points: list[list[float]]) -> list[_Ranked]:
-    return [
-        (slot, np.array(own, float), np.arange(len(own), dtype=float))
-        for slot, own in enumerate(points)
-        if len(own) > 2
-    ]
+        for reading, tables in ((Reading.POSITION, self.curves), (Reading.EXACT_VALUE, self.exact)):
+            for slot, points in tables.items():
+                add(reading, self.numbers[slot], self.medians[slot], *points)
+        for at in self.embedded:
+            add(Reading.CODE, at)
+        for at, median, spread in zip(self.numbers, self.medians, self.spreads, strict=True):
+            add(Reading.SCALED, at, median, spread)
+        for reading, columns in ((Reading.FLAG, self.flagged), (Reading.SIGN, self.signed)):
+            for at in columns:
+                add(reading, at)
+        return np.array(plan, np.intp).reshape(-1, 4), np.array(constants, float)

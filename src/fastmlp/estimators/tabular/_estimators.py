@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastmlp._checks import settings
 from fastmlp._checks.labels import class_weights
 from fastmlp._core.platform import machine
-from fastmlp._core.records import Array, Data
+from fastmlp._core.records import Array
 from fastmlp.io import archive
 
 from . import _files, _folds, _migration, _recipe, _targets
@@ -73,6 +73,14 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             groups: A label for each row, such as its customer. A group is never split over folds.
             validation: `(X, y)` or `(X, y, sample_weight)`, on which to choose when to stop and
                 to calibrate. Without it, cross-validation does both.
+
+        Returns:
+            The estimator.
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> fm.TabularRegressor().fit(table, table["area"]).column_kinds_
+            {'area': 'number', 'town': 'category'}
         """
         started, limit = time.monotonic(), math.inf
         if self.time_limit is not None:
@@ -104,12 +112,39 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, with its preprocessing, to a file that `fastmlp.load` opens."""
+        """Write the model, with its preprocessing, to a `path` that `fastmlp.load` opens.
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> fm.TabularRegressor().fit(table, table["area"]).save("rent.safetensors")
+            >>> fm.load("rent.safetensors").n_features_in_
+            2
+        """
         fields, arrays = _files.export_model(self._fitted())
         fields["parameters"] = _files.export_parameters(self.get_params())
         classifies = is_classifier(self)
         kind: Any = TabularClassifier if classifies else TabularRegressor
         archive.write(path, kind.__name__, fields, arrays, kind.restore)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with its preprocessing, for ONNX Runtime. It needs the `onnx` extra.
+
+        Each column is an input of shape (n,): strings for a category, and otherwise float64, with
+        dates as seconds since 1970. "output" is as `predict_proba`, or a regressor's `predict`.
+
+        Args:
+            path: The file.
+
+        Raises:
+            ValueError: If a column is free text, or mixes numbers with words.
+
+        Examples:
+            >>> table = {"size": np.arange(40.0), "town": ["Ayr", "Ely"] * 20}
+            >>> fm.TabularRegressor().fit(table, np.arange(40.0)).to_onnx("rent.onnx")
+        """
+        from ._onnx import to_onnx
+
+        to_onnx(self._fitted(), path)
 
     @classmethod
     def restore(cls, file: archive.Archive) -> Self:
@@ -131,7 +166,7 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
 
     @property
     def held_out_losses_(self) -> list[float]:
-        """The held-out loss after each round of training. The least marks the round kept."""
+        """The leading design's held-out loss after each round. The least marks the round kept."""
         return list(self._fitted().held_out_losses)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -198,11 +233,11 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
             recipe = _recipe.within_time(recipe, encoding.n_inputs, seconds / len(tasks), threads)
             folds = held_out = None
             if has_splitter:
-                folds = _folds.split(self.cv, given, training.places, max(recipe.members, 2))
+                folds = _folds.split(self.cv, given, training.places, recipe.folds)
             elif self.cv is not None:
                 recipe = replace(recipe, folds=settings.count("cv", self.cv, 2))
             elif validation is not None:
-                held_out = self._read_validation(validation, y, schema, weigh, encoding, task)
+                held_out = self._read_validation(validation, y, schema, weigh, task)
             fittings.append(Fitting(schema, encoding, task, recipe, training, held_out, folds, rng))
         return fittings
 
@@ -212,16 +247,17 @@ class _TabularEstimator(BaseEstimator, ABC, Generic[TaskT]):  # type: ignore[mis
         y: Any,
         schema: Schema,
         weigh: _Weighing,
-        encoding: Encoding,
         task: TaskT,
-    ) -> Data:
+    ) -> Examples:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
         try:
             _targets.require_same_columns(validation[1], y)
-            return weigh(self._read(schema, *validation)).that_count().encode(encoding, task)
+            examples = weigh(self._read(schema, *validation)).that_count()
+            task.encode(examples.y)  # It refuses unknown labels.
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
+        return examples
 
     def _read(
         self,
@@ -270,6 +306,12 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
         n_jobs: How many threads to use; by default, one for each core. The model is the same.
         progress: Show a progress bar: always, never, or (None) on a terminal after a second.
         random_state: A seed or a `RandomState`, for a repeatable fit.
+
+    Examples:
+        >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+        >>> model = fm.TabularClassifier(random_state=0).fit(table, ["cheap", "dear"] * 100)
+        >>> model.classes_.tolist()
+        ['cheap', 'dear']
     """
 
     def __init__(
@@ -301,13 +343,27 @@ class TabularClassifier(ClassifierMixin, _TabularEstimator[Classification]):  # 
         return self._fitted().task.classes
 
     def predict(self, X: Any) -> Array:
-        """The likeliest label of each row."""
+        """The likeliest label of each row of `X`.
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> model = fm.TabularClassifier(random_state=0).fit(table, ["cheap", "dear"] * 100)
+            >>> model.predict([{"area": 50, "town": "Ely"}]).tolist()
+            ['dear']
+        """
         model = self._fitted()
         likeliest = model.predict(X, self._threads(), lambda chances: chances.argmax(axis=1))
         return np.asarray(model.task.classes[likeliest])
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities of shape (rows, classes)."""
+        """Probabilities for `X`, of shape (rows, classes).
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> model = fm.TabularClassifier(random_state=0).fit(table, ["cheap", "dear"] * 100)
+            >>> model.predict_proba([{"area": 50, "town": "Ely"}]).round(1).tolist()
+            [[0.0, 1.0]]
+        """
         return self._fitted().predict(X, self._threads())
 
     def _read_targets(self, y: Any) -> Array:
@@ -339,6 +395,12 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
         n_jobs: How many threads to use; by default, one for each core. The model is the same.
         progress: Show a progress bar: always, never, or (None) on a terminal after a second.
         random_state: A seed or a `RandomState`, for a repeatable fit.
+
+    Examples:
+        >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+        >>> model = fm.TabularRegressor(random_state=0).fit(table, [400, 900] * 100)
+        >>> model.score(table, [400, 900] * 100) > 0.99
+        True
     """
 
     def __init__(
@@ -367,21 +429,34 @@ class TabularRegressor(RegressorMixin, _TabularEstimator[Regression]):  # type: 
         self.quantiles = quantiles
 
     def predict(self, X: Any) -> Array:
-        """Predictions shaped like the training targets, and within their range."""
+        """Predictions for `X`, shaped like the training targets, and within their range.
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> model = fm.TabularRegressor(random_state=0).fit(table, [400, 900] * 100)
+            >>> model.predict([{"area": 50, "town": "Ely"}]).round(-2).tolist()
+            [900.0]
+        """
         model = self._fitted()
         task, values = model.task, model.predict(X, self._threads())
-        points = values[:, :, task.levels.index(0.5) if task.levels else 0]
+        points = values[:, :, task.central]
         return points[:, 0] if task.flat else points
 
     def predict_quantiles(self, X: Any) -> Array:
-        """As `predict`, with a last axis that follows `quantiles`. They never cross."""
+        """As `predict` for `X`, with a last axis that follows `quantiles`. They never cross.
+
+        Examples:
+            >>> table = {"area": np.arange(200.0), "town": ["Ayr", "Ely"] * 100}
+            >>> model = fm.TabularRegressor(quantiles=[0.05, 0.95]).fit(table, table["area"])
+            >>> model.predict_quantiles([{"area": 50, "town": "Ely"}]).shape
+            (1, 2)
+        """
         fitted = self._fitted()
         model = fitted.intervals or fitted
         task = model.task
         if not task.quantiles:
             raise ValueError("Fit with quantiles first, as in quantiles=[0.05, 0.95].")
-        asked = [task.levels.index(level) for level in task.quantiles]
-        values = model.predict(X, self._threads())[:, :, asked]
+        values = model.predict(X, self._threads())[:, :, task.asked]
         return values[:, 0] if task.flat else values
 
     def __sklearn_tags__(self) -> Any:

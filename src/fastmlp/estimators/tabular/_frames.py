@@ -4,6 +4,7 @@ import reprlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import narwhals.stable.v2 as nw
@@ -118,14 +119,14 @@ def as_coded(raw: RawColumn) -> Coded:
 
 
 def _open_records(records: Sequence[Mapping[Any, Any]]) -> Frame:
-    keys = list(dict.fromkeys(key for record in records for key in record))
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
     for at, record in enumerate(records):
         if len(record) < len(keys):
             lacking = [key for key in keys if key not in record]
             tell(f"Row {at} of X lacks the keys {lacking}. Give None for a missing value.")
             break
-    rows = [[record.get(key) for key in keys] for record in records]
-    names = [str(key) for key in keys]
+    rows = [list(map(record.get, keys)) for record in records]
+    names = list(map(str, keys))
     return Frame(names, len(rows), len(keys), lambda at: _encode([r[at] for r in rows]), rows.copy)
 
 

@@ -9,12 +9,10 @@ from ._rounding import coarsen
 
 # A curve has room for a knot at each of fewer values.
 _FEWEST_EXACT_VALUES = 32
-# The share of the way to the next value within which a number matches one. It exceeds the rounding.
-_MATCH = 0.05
 
 
 def choose_knots(values: Array, counts: Array, intervals: int) -> Array:
-    """Quantiles of the distinct values, with common ones damped so that they leave the rest some."""
+    """Quantiles of the distinct values, with common ones damped to leave the rest some."""
     if len(values) <= intervals + 1:
         return values
     mass = np.sqrt(counts).cumsum()
@@ -44,9 +42,3 @@ def exact_values(column: Array, values: Array, counts: Array, signals: Array) ->
     if jumps @ (1 / by_chance.clip(1e-30)) < len(jumps) * (1.5 + 8 / np.sqrt(len(jumps))):
         return []
     return coarse_knots(np.pad(values[kept], 1, "reflect", reflect_type="odd"))
-
-
-def exact_codes(positions: Array, count: int) -> Array:
-    """Positions among so many exact values and guards, as codes. Any other number gets 0."""
-    nearest = positions.round()
-    return np.where((np.abs(positions - nearest) < _MATCH) & (nearest < count - 1), nearest, 0)

@@ -10,8 +10,11 @@ from fastmlp._core.records import Array
 from fastmlp._model.ensemble import Ensemble
 
 from ._columns import Features, Schema
-from ._encoding import CHUNK_ROWS, Encoding
+from ._encoding import Encoding
 from ._tasks import Classification, Regression
+
+# Bounds the temporary arrays.
+_CHUNK_ROWS = 4096
 
 TaskT = TypeVar("TaskT", Classification, Regression)
 _Reduction = Callable[[Array], Array]
@@ -37,13 +40,16 @@ class Model(Generic[TaskT]):
     ) -> Array:
         """What ``keep`` makes of the task's values. Only a chunk of those exists at a time."""
 
-        def predict_from(start: int) -> Array:
-            inputs = self.encoding.encode(features.take(slice(start, start + CHUNK_ROWS)))
-            return keep(self.task.decode(self.ensemble.predict(inputs, threads)))
+        def predict(chunk: Features) -> Array:
+            outputs = self.ensemble.predict(self.encoding.encode(chunk), threads)
+            return keep(self.task.decode(outputs))
 
-        first: Array = predict_from(0)
         n_rows = len(features.numbers)
-        results = np.empty((n_rows, *first.shape[1:]), first.dtype)
-        for start in range(0, n_rows, CHUNK_ROWS):
-            results[start : start + CHUNK_ROWS] = predict_from(start) if start else first
+        if n_rows <= _CHUNK_ROWS:
+            return predict(features)
+        empty: Array = predict(features.take(slice(0)))
+        results = np.empty((n_rows, *empty.shape[1:]), empty.dtype)
+        for start in range(0, n_rows, _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            results[rows] = predict(features.take(rows))
         return results

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import helmert
 from scipy.optimize import minimize_scalar
+from scipy.special import softmax, xlogy
 
 from fastmlp._checks.labels import positions
 from fastmlp._core.records import Array, Objective
@@ -83,6 +85,13 @@ class Classification:
         best = minimize_scalar(log_loss, bounds=_INVERSE_TEMPERATURES, options={"xatol": 0.02})
         return Calibration(float(best.fun), factor=float(best.x))
 
+    def outcomes(self, scores: Array, targets: Array) -> Array:
+        """All of the outputs that `loss_of` needs: the probability of each row's class."""
+        return np.take_along_axis(softmax(scores.astype(float), 1), targets.astype(np.intp), 1)
+
+    def loss_of(self, outcomes: Array, targets: Array, weights: Array | None) -> float:
+        return float(np.average(-np.log(outcomes[:, 0].clip(1e-15)), weights=weights))
+
     def decode(self, outputs: Array) -> Array:
         """Probabilities of shape (rows, classes)."""
         if len(self.classes) == 1:
@@ -120,6 +129,20 @@ class Regression:
         return sorted({*self.quantiles, 0.5}) if self.loss == "absolute_error" else []
 
     @property
+    def central(self) -> int:
+        """Which of a target's values `predict` gives."""
+        return self.levels.index(0.5) if self.levels else 0
+
+    @property
+    def asked(self) -> list[int]:
+        """Where each of `quantiles` is among `levels`."""
+        return [self.levels.index(level) for level in self.quantiles]
+
+    @cached_property
+    def statistics(self) -> list[Array]:
+        return list(np.array([self.means, self.deviations, self.lows, self.highs])[:, :, None])
+
+    @property
     def outputs(self) -> int:
         return len(self.means) * self._outputs_per_target
 
@@ -151,24 +174,33 @@ class Regression:
 
     def calibrate(self, scores: Array, targets: Array, weights: Array | None) -> Calibration:
         """Shift each quantile until the right share of held-out targets lies below it."""
+        outcomes, shift = self.outcomes(scores, targets), np.zeros(self.outputs)
+        if self.levels:
+            levels = np.tile(self.levels, len(self.means))
+            shift = _column_quantiles(targets - outcomes, levels, weights)
+        return Calibration(self.loss_of(outcomes + shift, targets, weights), shift=shift)
+
+    def outcomes(self, scores: Array, targets: Array) -> Array:
+        outputs = scores.astype(float)
+        return np.exp(outputs.clip(max=80)) if self.loss == "poisson" else outputs.clip(-1e6, 1e6)
+
+    def loss_of(self, outcomes: Array, targets: Array, weights: Array | None) -> float:
+        """The mean squared error, pinball loss or half Poisson deviance."""
+        errors = targets - outcomes
         if self.loss == "poisson":
-            losses = np.exp(scores, dtype=np.float64) - targets * scores
-            return Calibration(float(np.average(losses.mean(axis=1), weights=weights)))
-        errors = targets.astype(np.float64) - scores
-        if not self.levels:
-            return Calibration(float(np.average(np.square(errors).mean(axis=1), weights=weights)))
-        levels = np.tile(self.levels, len(self.means))
-        shift = _column_quantiles(errors, levels, weights)
-        errors -= shift
-        pinball = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1)
-        return Calibration(float(np.average(pinball, weights=weights)), shift=shift)
+            losses = xlogy(targets, targets / outcomes.clip(1e-30)) - errors
+        elif self.levels:
+            losses = errors * (np.tile(self.levels, len(self.means)) - (errors < 0))
+        else:
+            losses = np.square(errors)
+        return float(np.average(losses.mean(axis=1), weights=weights))
 
     def decode(self, outputs: Array) -> Array:
         """Values of shape (rows, targets, levels or 1), sorted so that quantiles never cross."""
-        standard = np.sort(outputs.reshape(len(outputs), len(self.means), self._outputs_per_target))
-        statistics = np.array([self.means, self.deviations, self.lows, self.highs])
-        means, deviations, lows, highs = statistics[:, :, None]
-        return np.asarray((means + deviations * standard).clip(lows, highs))
+        standard = outputs.reshape(len(outputs), len(self.means), self._outputs_per_target)
+        standard.sort()
+        means, deviations, lows, highs = self.statistics
+        return np.asarray(np.minimum(np.maximum(means + deviations * standard, lows), highs))
 
     @property
     def _outputs_per_target(self) -> int:

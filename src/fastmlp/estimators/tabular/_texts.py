@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmlp._core.platform.blas_threads import SerialBlas
 from fastmlp._core.records import Array
 
 from ._column_types import Column
@@ -52,7 +53,8 @@ def _learn_text(
         groups = fingerprints([codes, *features.numbers.T, *features.codes.T])
     distinct, group_of_row = np.unique(groups, return_inverse=True)
     folds = rng.permutation(len(distinct))[group_of_row] % _FOLDS
-    learned = Wording.learn(values, codes, task.signals(y), weights, folds)
+    with SerialBlas():  # for the same bits at any thread count
+        learned = Wording.learn(values, codes, task.signals(y), weights, folds)
     if learned is None:
         return None
     wording, held_out = learned
