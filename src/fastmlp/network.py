@@ -59,7 +59,7 @@ class MLP:
     Examples:
         >>> X = np.random.default_rng(0).normal(size=(500, 2))
         >>> net = fm.MLP([2, 32, 1], activation="tanh", seed=0)
-        >>> history = net.fit(X, X[:, 0] * X[:, 1], epochs=100, optimizer=fm.SOAP())
+        >>> history = net.fit(X, X[:, 0] * X[:, 1], epochs=100, optimizer=fm.SOAP(0.02))
         >>> history.loss[-1] < 0.01, net.predict(X).shape
         (True, (500, 1))
     """

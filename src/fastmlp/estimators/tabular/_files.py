@@ -163,6 +163,8 @@ def _check_predictions(model: Model[Any]) -> None:
 
 
 def _check_sizes(ensemble: Ensemble, encoding: Encoding, task: Task) -> None:
+    if not all(spread > 0 for spread in encoding.spreads):
+        raise ValueError("a number's spread is not positive")
     if (ensemble.n_inputs, ensemble.n_outputs) != (encoding.n_inputs, task.outputs):
         raise ValueError("its networks do not fit its columns and targets")
 
