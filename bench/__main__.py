@@ -7,9 +7,11 @@ from bench import report
 from bench.harness import Harness
 from bench.suites import (
     deploy,
+    derivatives,
     estimators,
     fashion,
     features,
+    growth,
     products,
     scaling,
     speed,
@@ -24,6 +26,8 @@ SUITES = {
     "scaling": scaling,
     "products": products,
     "features": features,
+    "derivatives": derivatives,
+    "growth": growth,
     "fashion": fashion,
     "estimators": estimators,
     "surrogates": surrogates,

@@ -109,6 +109,10 @@ class Problem:
                 signal = signal[:, :1]
         return X, np.ascontiguousarray(signal, dtype=self.dtype)
 
+    def jacobians(self) -> Array:
+        shape = self.rows, self.sizes[-1], self.sizes[0]
+        return np.random.default_rng(2).standard_normal(shape, self.dtype)
+
     def progress(self, X: Any, weights: Sequence[Any], biases: Sequence[Any]) -> Array:
         """Return how training has moved a few predictions: a fingerprint of the work done."""
         probe = X[:PROBE_ROWS].toarray() if scipy.sparse.issparse(X) else X[:PROBE_ROWS]

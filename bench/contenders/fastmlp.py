@@ -72,3 +72,25 @@ def predict_row(problem: Problem, through_call: bool, shape: tuple[int, ...], dt
 
 def jacobian(problem: Problem) -> Trial:
     return repeatable(partial(network(problem).jacobian, problem.inputs()))
+
+
+def hessian(problem: Problem) -> Trial:
+    return repeatable(partial(network(problem).hessian, problem.inputs()))
+
+
+def derivative_gradient(problem: Problem) -> Trial:
+    net, (X, y) = network(problem), problem.data()
+    call = partial(net.loss_and_gradients, X, y, jacobians=problem.jacobians())
+    return Trial(call, call()[1][0])
+
+
+def bfgs(problem: Problem, iterations: int) -> Trial:
+    """From the same start each time. The answer is what has been learned."""
+    X, y = problem.data()
+
+    def fit() -> fm.MLP:
+        net = network(problem)
+        net.fit(X, y, optimizer=fm.BFGS(), epochs=iterations)
+        return net
+
+    return Trial(fit, fit().predict(X))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 from bench.contenders import repeatable
 from bench.problems import Problem
@@ -112,3 +113,55 @@ def predict(problem: Problem) -> Trial:
 def jacobian(problem: Problem) -> Trial:
     differentiate = jax.jacrev if problem.sizes[-1] <= problem.sizes[0] else jax.jacfwd
     return _numpy_to_numpy(jax.vmap(differentiate(_network(problem))), problem)
+
+
+def hessian(problem: Problem) -> Trial:
+    return _numpy_to_numpy(jax.vmap(jax.hessian(_network(problem))), problem)
+
+
+def derivative_gradient(problem: Problem) -> Trial:
+    parameters, data = _parameters(problem), jax.device_put((*problem.data(), problem.jacobians()))
+    differentiate = jax.jacrev if problem.sizes[-1] <= problem.sizes[0] else jax.jacfwd
+
+    def loss(parameters: Any, X: jax.Array, y: jax.Array, J: jax.Array) -> jax.Array:
+        def twice(x: jax.Array) -> Any:
+            return (_scores(problem, parameters, x),) * 2
+
+        slopes, values = jax.vmap(differentiate(twice, has_aux=True))(X)
+        return jnp.square(values - y).mean() + jnp.square(slopes - J).mean()
+
+    gradient = jax.jit(jax.value_and_grad(loss))
+
+    def call() -> Any:
+        return jax.block_until_ready(gradient(parameters, *data))
+
+    return Trial(call, np.asarray(call()[1][0][0]))
+
+
+def bfgs(problem: Problem, iterations: int) -> Trial:
+    """With the update in its O(n²) form and one evaluation a step, as JAX's own has neither."""
+    (start, unravel), (X, y) = ravel_pytree(_parameters(problem)), problem.data()
+    evaluate = jax.value_and_grad(
+        lambda flat: jnp.square(_scores(problem, unravel(flat), X) - y).mean()
+    )
+
+    def iterate(_: int, state: Any) -> Any:
+        flat, loss, gradient, H, size = state
+        s = -size * (H @ gradient)
+        tried, its_gradient = evaluate(flat + s)
+        change = its_gradient - gradient
+        accepted = (tried < loss) & (s @ change > 0)
+        rho, moved = jnp.where(accepted, 1 / (s @ change), 0), H @ change
+        half = rho * ((1 + rho * (change @ moved)) / 2 * s - moved)
+        H += jnp.outer(s, half) + jnp.outer(half, s)
+        new, old = (flat + s, tried, its_gradient, 1.0), (flat, loss, gradient, size / 4)
+        flat, loss, gradient, size = jax.tree.map(partial(jnp.where, accepted), new, old)
+        return flat, loss, gradient, H, size
+
+    @jax.jit
+    def fit(flat: jax.Array) -> jax.Array:
+        state = flat, *evaluate(flat), jnp.eye(len(flat)), 0.1
+        return jax.lax.fori_loop(0, iterations, iterate, state)[0]
+
+    learned = np.asarray(_scores(problem, unravel(fit(start)), X))
+    return Trial(lambda: fit(start).block_until_ready(), learned)

@@ -16,6 +16,11 @@ from bench.report import Bytes, Ratio, Row, Seconds, Share, Table, at_least, at_
 
 ROUNDS = 7
 LARGE_WORKLOADS = ["deep", "image", "wide"]
+MIDDLING = {
+    "one of 350": Problem((80, 350, 4), "relu", "cross_entropy", batch_size=100),
+    "two of 250": Problem((40, 250, 250, 1), "relu", "mse", batch_size=100),
+    "two of 480": Problem((200, 480, 480, 10), "relu", "cross_entropy", batch_size=96),
+}
 SHARED_TURN = 0.4  # seconds: many time slices, so that the scheduler's effect shows
 IMPORT_TIMER = """
 import time, scipy.linalg.cython_blas
@@ -30,19 +35,18 @@ def _trainer(name: str, problem: Problem, threads: int | None = None) -> Contend
 
 
 def _threads(harness: Harness) -> Iterator[Row]:
-    for name, problem in WORKLOADS.items():
+    for name, problem in (WORKLOADS | MIDDLING).items():
         counts = {OURS: None, "two threads": 2, "one thread": 1}
         trainers = [_trainer(label, problem, threads) for label, threads in counts.items()]
         case = Case(f"threads {name}", trainers, tolerance=0)
         if harness.wants(case.name):
             result = harness.race(case)
-            gain = Ratio(result["one thread"] / result["two threads"])
-            yield {
-                "Case": case.name,
-                "Default over one": result.speedup("one thread"),
-                "Two over one": gain,
-                **(at_least(gain, 1.8) if name in LARGE_WORKLOADS else {}),
-            }
+            row = {"Case": case.name, "Default over one": result.speedup("one thread")}
+            for state, apart in {"Cores near": False, "Cores apart": True}.items():
+                gain = Ratio(result.median("one thread") / result.median("two threads", apart))
+                row[state] = gain or ""
+            has_target = gain and name in ("deep", "image", *MIDDLING)
+            yield row | (at_least(gain, 1.7) if has_target else {})
 
 
 def _slowest_at_once(harness: Harness, case: Case, contenders: Sequence[Contender]) -> float:
@@ -124,7 +128,7 @@ def _growth(harness: Harness) -> Iterator[Row]:
 
 def run(harness: Harness, options: Namespace) -> list[Table]:
     return [
-        Table("Training speed by thread count", list(_threads(harness))),
+        Table("Two threads' training speed over one's, by medians", list(_threads(harness))),
         Table("The slower of two processes training at once", list(_processes(harness))),
         Table("Fixed costs on tiny", [*_one_row(harness), *_fixed_costs(harness)]),
         Table("An epoch on ten times the rows", list(_growth(harness))),

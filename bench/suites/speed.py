@@ -23,7 +23,6 @@ PREDICTION_TARGETS = {  # by the number of rows
     "image": {1: 1.5, 32: 1.15, 32_768: 1.25},
     "wide": {1: 1.1, 32: 1, 4_096: 1.15},
 }
-MEAN_TARGET = 2
 FAMILIAR_PEERS = ["reference", "scikit-learn", "PyTorch"]
 
 Entry = tuple[Case, float, int, int]  # with its target, and the operations and steps of a call
@@ -66,13 +65,13 @@ def _measure(harness: Harness, entries: Iterable[Entry]) -> list[Row]:
     ]
 
 
-def _table(title: str, rows: list[Row], peak: float) -> Table:
+def _table(title: str, rows: list[Row], peak: float, target: float) -> Table:
     if not rows:
         return Table(title)
     rows = [row | {"Of peak": Share(row["GFLOP/s"] / peak)} for row in rows]
     ratios = ["Ratio", "By medians", *[f"vs {peer}" for peer in FAMILIAR_PEERS]]
     means = {column: geometric_mean(row[column] for row in rows) for column in ratios}
-    rows.append({"Case": "geometric mean", **means, **at_least(means["Ratio"], MEAN_TARGET)})
+    rows.append({"Case": "geometric mean", **means, **at_least(means["Ratio"], target)})
     return Table(title, rows, f"Measured float32 peak on all threads: {peak:.0f} GFLOP/s.")
 
 
@@ -85,8 +84,8 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
     prediction = _measure(harness, _prediction())
     peaks.append(peak())
     tables = [
-        _table("Training, per step", training, max(peaks)),
-        _table("Prediction, per call", prediction, max(peaks)),
+        _table("Training, per step", training, max(peaks), 2),
+        _table("Prediction, per call", prediction, max(peaks), 2.5),
     ]
     if options.chart and (training or prediction):
         chart.draw([table for table in tables if table.rows], options.chart)

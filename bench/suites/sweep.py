@@ -11,7 +11,7 @@ from bench.problems import ACTIVATIONS, LOSSES, Problem
 from bench.report import Row, Table, at_least, geometric_mean
 
 ROUNDS = 3
-MEAN_TARGET = 1.7
+MEAN_TARGET, WORST_TARGET = 2, 1.1
 DTYPES = ("float32", "float64")
 
 # scikit-learn lacks most of the activations and losses.
@@ -55,7 +55,8 @@ def _measure(harness: Harness, entries: list[tuple[Case, Problem]]) -> list[Row]
         wanted = [(c, p) for c, p in entries if p.dtype == dtype and harness.wants(c.name)]
         results = harness.race_together([case for case, _ in wanted])
         rows += [
-            {"Case": case.name, **result.against_fastest_peer(1, problem.steps)}
+            {"Case": case.name, **result.against_fastest_peer(WORST_TARGET, problem.steps)}
+            | result.by_state()
             for (case, problem), result in zip(wanted, results, strict=True)
         ]
     return rows
@@ -65,7 +66,10 @@ def _table(title: str, rows: list[Row]) -> Table:
     if rows:
         rows = sorted(rows, key=lambda row: row["Ratio"])
         mean = geometric_mean(row["Ratio"] for row in rows)
-        rows.append({"Case": "geometric mean", "Ratio": mean, **at_least(mean, MEAN_TARGET)})
+        medians = {"By medians": geometric_mean(row["By medians"] for row in rows)}
+        rows.append(
+            {"Case": "geometric mean", "Ratio": mean, **at_least(mean, MEAN_TARGET)} | medians
+        )
     return Table(title, rows)
 
 

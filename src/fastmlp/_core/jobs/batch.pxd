@@ -16,7 +16,8 @@ from fastmlp._core.jobs.jacobian_loss cimport (
 from fastmlp._core.jobs.loss cimport Objective, measure_loss, takes_raw_scores
 from fastmlp._core.jobs.tiles cimport Tile, form_gradient, list_tiles, tile_in
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, Span, ceil_div, copy_out, intp, row, some_rows, take, take_bytes, take_doubles,
+    Arena, Matrix, Span, ceil_div, claim_of, copy_out, intp, row, some_rows, take, take_bytes,
+    take_doubles,
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport Source, gather, row_at
@@ -69,7 +70,7 @@ cdef inline intp microbatch_count(const Batch* job, intp rows) noexcept nogil:
     cdef intp count = 1, least = LEAST_MICROBATCH_ROWS
     if job.jacobians.targets:  # each row brings several vectors
         least = max(least // (1 + sweeps_per_row(job.common.net)), 2)
-    while count < MOST_MICROBATCHES and rows >= 2 * count * least:
+    while count < (job.most_microbatches or <intp>MOST_MICROBATCHES) and rows >= 2 * count * least:
         count *= 2
     return count
 
@@ -102,6 +103,10 @@ cdef inline void plan_batch(Batch* job, intp rows) noexcept nogil:
     cdef intp width = 2 * net.layers[0].offset
     if not reads_sparse(common, 0):
         width += net.layers[0].stride
+    if count == MOST_MICROBATCHES and 4 * count * net.size > rows * width and not (
+        job.loss_only or job.jacobians.targets
+    ):
+        count //= 2
     if job.loss_only or job.jacobians.targets or (
         count > 1 and 2 * count * net.size < rows * width
     ):
@@ -119,6 +124,7 @@ cdef inline void lay_out_batch(Batch* job, Arena* arena) noexcept nogil:
     take_batch_space(job, &one)
     job.spaces, job.space_bytes = arena.base + arena.used, one.used
     arena.used += one.used * (job.team.size if job.most_microbatches else 1)
+    job.common.shares_workspace = job.team.size > 1 and not job.most_microbatches
     if job.loss_only:
         return
     job.gradients = take(arena, job.most_microbatches * job.common.net.size)
@@ -178,6 +184,9 @@ cdef inline void propagate_microbatch(void* argument, intp index, int worker) no
         rows = block_span(own.count, slices, number)
         position = job.rows.start + own.start + rows.start
         whole = new_block(common, &space.layers, Span(0, rows.count), position, worker)
+        if job.team.size > 1 and gradient != NULL and not has_begun:
+            sums = claim_of(Matrix(gradient, 1, net.size, net.size))
+            whole.claim = &sums
         blocks = block_count(common, rows.count, 1)
         for part in range(blocks):
             if interrupted(&job.team, worker):
@@ -256,6 +265,9 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
     if not job.most_microbatches:
         space = batch_space(job, 0)
         whole = new_block(&job.common, &space.layers, Span(0, job.rows.count), job.rows.start, 0)
+        if job.common.shares_workspace:
+            weights = claim_of(tile_in(tile, net.parameters))
+            whole.claim = &weights
         form_gradient(&whole, tile, out, False)
         return
     first = tile_in(tile, job.gradients)

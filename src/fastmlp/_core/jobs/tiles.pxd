@@ -28,8 +28,9 @@ cdef struct Tile:
 cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
     """Count the tiles and, unless `tiles` is NULL, write them.
 
-    The list has the first half of every group, by columns, and then the second. Threads get ranges
-    of it, so each updates much the same weights that it reads when they share a batch by columns.
+    The list has the upper half of every group, and then the lower. Threads get ranges of it, so
+    each keeps whole rows of the moments. Were rows divided, the processor's own prefetcher would
+    keep taking each thread's cache lines for the other.
     """
     cdef intp count = 0
     cdef bint swapped
@@ -42,17 +43,18 @@ cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
             down = ceil_div(group.values.rows, largest.rows.count)
             across = ceil_div(group.values.columns, largest.columns.count)
             if (
-                group.role == WEIGHTS and group.values.columns > (across + 1) * COLUMN_GRANULE
+                group.values.rows >= 2 * ROW_GRANULE
+                and group.values.rows * group.values.columns > SMALL_TILE * SMALL_TILE
                 and not blas_gradient_tiles(common, group.stage)
             ):
-                across += across % 2
+                down += down % 2
             # A lone tile falls in a share's second half, so neighbouring groups swap their halves.
             swapped = down * across == 1 and index % 2 == 1
             numbers = share(down * across, 1, 2, 1 - half if swapped else half)
             for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
-                    rows = share(group.values.rows, ROW_GRANULE, down, number % down)
-                    columns = share(group.values.columns, COLUMN_GRANULE, across, number // down)
+                    rows = share(group.values.rows, ROW_GRANULE, down, number // across)
+                    columns = share(group.values.columns, COLUMN_GRANULE, across, number % across)
                     tiles[count] = Tile(group, rows, columns)
                 count += 1
     return count

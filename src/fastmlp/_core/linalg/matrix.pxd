@@ -3,7 +3,7 @@
 # Every row is padded to whole vectors, so no kernel has a scalar tail. The padding of weights and
 # of gradients is always zero; the padding of activations is finite but otherwise meaningless.
 
-from fastmlp._core.platform.fetch cimport CACHE_LINE, Fetch
+from fastmlp._core.platform.fetch cimport CACHE_LINE, Claim, Fetch
 from fastmlp._core.platform.simd cimport (
     LANES, ZEROS, bits, lane_numbers, less, load, only, real, splat, store, total,
 )
@@ -42,6 +42,7 @@ cdef struct Product:
     const real* bias
     bint accumulate
     const Fetch* ahead  # what will be read next, or NULL
+    Claim* claim  # what will be written next, or NULL
 
 
 cdef struct Arena:
@@ -106,13 +107,18 @@ cdef inline Fetch fetch_of(Matrix matrix) noexcept nogil:
         <char*>matrix.data, matrix.stride * size, matrix.columns * size, NULL, 0, matrix.rows, 0)
 
 
+cdef inline Claim claim_of(Matrix matrix) noexcept nogil:
+    cdef intp size = sizeof(real)
+    return Claim(<char*>matrix.data, matrix.stride * size, matrix.columns * size, matrix.rows, 0)
+
+
 cdef inline Product new_product(Matrix out, Matrix left, Matrix right, Form form) noexcept nogil:
-    return Product(out, left, False, right, form, NULL, False, NULL)
+    return Product(out, left, False, right, form, NULL, False, NULL, NULL)
 
 
 cdef inline Product over_rows(Matrix out, Matrix left, Matrix right, bint add) noexcept nogil:
     """leftᵀ · right: a sum over the rows of both."""
-    return Product(out, left, True, right, PADDED, NULL, add, NULL)
+    return Product(out, left, True, right, PADDED, NULL, add, NULL, NULL)
 
 
 cdef inline intp depth_of(const Product* p) noexcept nogil:

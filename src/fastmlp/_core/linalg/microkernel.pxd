@@ -4,12 +4,12 @@
 from fastmlp._core.linalg.matrix cimport (
     Matrix, Product, Span, ceil_div, fetch_of, intp, padded, row, sums_so_far,
 )
-from fastmlp._core.platform.fetch cimport Fetch, fetch_some, spread_over
+from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
 from fastmlp._core.platform.simd cimport (
     LANES, REGISTERS, inlined, load, outlined, real, splat, store, vec,
 )
 from fastmlp._core.platform.tuning cimport (
-    CACHED_WEIGHTS, MICROPANEL_DEPTH, MICROTILE_ROWS, MICROTILE_VECTORS, PREFETCH_RUN,
+    CACHED_WEIGHTS, CLAIM_PACE, MICROPANEL_DEPTH, MICROTILE_ROWS, MICROTILE_VECTORS, PREFETCH_RUN,
 )
 
 
@@ -27,6 +27,7 @@ cdef struct Micropanel:
     intp depth
     int fetch_count
     Fetch fetches[2]
+    Claim* claim
 
 
 cdef inline void multiply_by_microkernel(const Product* p) noexcept nogil:
@@ -70,7 +71,7 @@ cdef inline void begin_panel(
     s.out, s.out_stride = p.out.data + columns.start, p.out.stride
     start = sums_so_far(p, steps, columns)
     s.start, s.start_stride = start.data, start.stride
-    s.fetch_count = 0
+    s.fetch_count, s.claim = 0, p.claim
 
 
 cdef inline void share_ahead(Micropanel* s, Fetch whole, Span columns, intp width) noexcept nogil:
@@ -184,6 +185,8 @@ cdef inline inlined microkernel(
 
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
+        if rows >= 4:
+            claim_some(s.claim, 2 * CLAIM_PACE)
         if rows >= 4 and s.fetch_count:
             fetch_some(&s.fetches[0])
             if s.fetch_count > 1:

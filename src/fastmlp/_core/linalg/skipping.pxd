@@ -11,14 +11,14 @@ from fastmlp._core.linalg.matrix cimport (
     right_part, row, share, some_columns, some_rows, sums_so_far,
 )
 from fastmlp._core.linalg.packing cimport pack, transpose
-from fastmlp._core.platform.fetch cimport Fetch, fetch_some, spread_over
+from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
 from fastmlp._core.platform.simd cimport (
     LANES, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
     outlined, real, splat, store, vec,
 )
 from fastmlp._core.platform.tuning cimport (
-    BLOCK_ROWS, LEAST_SKIPPING_WORK, NARROWEST_PANEL, ONE_ZERO_IN, PACKED_ROWS, WIDEST_PANEL,
-    ZERO_SAMPLES,
+    BLOCK_ROWS, CLAIM_PACE, LEAST_SKIPPING_WORK, NARROWEST_PANEL, ONE_ZERO_IN, PACKED_ROWS,
+    WIDEST_PANEL, ZERO_SAMPLES,
 )
 
 cdef enum:
@@ -32,6 +32,7 @@ cdef struct Panel:
     Matrix start
     Matrix out
     Fetch ahead  # what the next panel will read
+    Claim* claim
 
 
 cdef inline bint skipping_pays(Matrix skipped, intp depth, intp columns) noexcept nogil:
@@ -61,7 +62,7 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
     cdef intp panels = (padded(p.out.columns) // LANES + 4) // 8
     cdef Panel panel
     check(p.out.rows <= BLOCK_ROWS)
-    panel.flags = flags
+    panel.flags, panel.claim = flags, p.claim
     for chunk in range(chunks):
         steps = share(depth, 1, chunks, chunk)
         if p.left_transposed:
@@ -126,6 +127,7 @@ cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:
         for j in range(vectors):  # adding 0 clears the sign of a zero, as a skipped term would
             sums[j] = load(row(p.start, i) + j * LANES) + 0.0
         fetch_some(&p.ahead)
+        claim_some(p.claim, CLAIM_PACE)
         left, flags = row(p.left, i), p.flags[i]
         while flags:
             k = lowest_bit(flags)
@@ -149,5 +151,6 @@ cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
         if p.accumulate:
             transpose(out, sums)
         turned = over_rows(sums, some_columns(p.right, columns), p.left, p.accumulate)
+        turned.claim = p.claim
         multiply_skipping(&turned)
         transpose(sums, out)

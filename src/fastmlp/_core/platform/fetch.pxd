@@ -1,7 +1,8 @@
 # Rows that will be read soon, brought into the cache a few at a time between multiplications.
+# The same goes for rows that will be written, of which another core must first give up its copy.
 # Asked for all at once, they would stall the processor or be dropped.
 
-from fastmlp._core.platform.simd cimport prefetch
+from fastmlp._core.platform.simd cimport prefetch, prefetch_to_write
 from fastmlp._core.platform.tuning cimport PREFETCH_BURST
 
 cdef enum:
@@ -33,3 +34,22 @@ cdef inline void fetch_some(Fetch* fetch) noexcept nogil:
             for i in range(fetch.start, stop):
                 prefetch(fetch.data + i * fetch.stride + j)
     fetch.start = stop
+
+
+cdef struct Claim:
+    # What is left of some rows that will be written.
+    char* row
+    Py_ssize_t stride  # in bytes
+    Py_ssize_t length
+    Py_ssize_t rows
+    Py_ssize_t offset
+
+
+cdef inline void claim_some(Claim* claim, int lines) noexcept nogil:
+    if not claim or not claim.rows:
+        return
+    for line in range(lines):  # an overshoot lands on the padding or the next row
+        prefetch_to_write(claim.row + claim.offset + line * CACHE_LINE)
+    claim.offset += lines * CACHE_LINE
+    if claim.offset >= claim.length:
+        claim.row, claim.rows, claim.offset = claim.row + claim.stride, claim.rows - 1, 0

@@ -53,6 +53,7 @@ cdef enum:
     CACHED_WEIGHTS = 16_384  # a smaller matrix is not worth prefetching
     CACHED_INPUTS = 1 << 17  # so many stay in the cache from one call or epoch to the next
     GATHER_LOOKAHEAD = 16  # rows; about one trip to main memory for the narrowest networks
+    CLAIM_PACE = 2  # cache lines to be written, for each row of a panel that skips zeros
     UPDATE_LOOKAHEAD = 3  # rows; a tile's are too short for the processor's own prefetcher
 
     # BLAS

@@ -14,12 +14,12 @@ from fastmlp._core.linalg.gemm cimport (
     rows_per_blas_call,
 )
 from fastmlp._core.linalg.matrix cimport (
-    PADDED, TRANSPOSED, Form, Matrix, Product, Span, ceil_div, fill_rows, intp, new_product,
-    over_rows, right_part, some_columns,
+    PADDED, TRANSPOSED, Form, Matrix, Product, Span, ceil_div, claim_of, fill_rows, intp,
+    new_product, over_rows, right_part, some_columns,
 )
 from fastmlp._core.linalg.source cimport all_finite, fetch_rows
 from fastmlp._core.linalg.sparse cimport sparse_forward, sparse_gradient
-from fastmlp._core.platform.fetch cimport Fetch
+from fastmlp._core.platform.fetch cimport Claim, Fetch
 from fastmlp._core.platform.simd cimport real
 from fastmlp._core.platform.tuning cimport (
     BLAS_COLUMNS, BLOCK_ROWS, CACHED_INPUTS, LEAST_BLAS_TILES, ONE_ZERO_IN,
@@ -74,12 +74,12 @@ cdef inline void multiply_by_weights(
 
 cdef inline void dense_push_forward(
     const Pass* common, intp index, Matrix inputs, Span columns, Matrix out, const real* bias,
-    const Fetch* ahead,
+    const Fetch* ahead, Claim* claim,
 ) noexcept nogil:
     """out = some columns of inputs · W, plus `bias` unless that is NULL."""
     stage = &common.net.stages[index]
     product = new_product(out, inputs, stage.groups[0].values, stage.form)
-    product.bias, product.ahead = bias, ahead
+    product.bias, product.ahead, product.claim = bias, ahead, claim
     multiply_by_weights(common, index, &product, columns, False)
 
 
@@ -111,18 +111,23 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
     cdef bint is_first = index == 0 and columns.start == 0
     cdef const Fetch* ahead
     cdef Fetch fetch
+    cdef Claim claim
+    cdef Claim* claimed = block.claim
+    slopes = kept_at(block, block.space.slopes, index + 1, columns.start)
+    if common.shares_workspace:
+        claim, claimed = claim_of(Matrix(slopes, out.rows, out.columns, out.stride)), &claim
     if reads_sparse(common, index):
         weights = some_columns(stage.groups[0].values, columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
     else:
         ahead = next_inputs(block, &fetch) if is_first else NULL
-        dense_push_forward(common, index, values_of(block, index), columns, out, bias, ahead)
+        inputs = values_of(block, index)
+        dense_push_forward(common, index, inputs, columns, out, bias, ahead, claimed)
         # An input that is not finite spoils its whole row, so one column tells before any
         # activation can hide it.
         if is_first and not common.scanned and not all_finite(some_columns(out, Span(0, 1))):
             common.suspect = True
 
-    slopes = kept_at(block, block.space.slopes, index + 1, columns.start)
     curvatures = kept_at(block, block.space.curvatures, index + 1, columns.start)
     cdef bint is_raw = common.raw_output and index + 1 == common.net.depth
     activate(IDENTITY if is_raw else stage.activation, &out, slopes, curvatures)
@@ -145,6 +150,7 @@ cdef inline void weight_gradient(
     if common.net.stages[index].form == TRANSPOSED:
         left, right = right, left
     product = over_rows(out, some_columns(left, rows), some_columns(right, columns), accumulate)
+    product.claim = block.claim
     multiply(&product, BLAS if blas_gradient_tiles(common, index) else loops_of(common))
 
 

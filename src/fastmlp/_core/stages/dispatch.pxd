@@ -35,7 +35,8 @@ cdef inline void push_forward(
     """Carry vectors through a stage's linear map."""
     stage = &block.common.net.stages[index]
     if stage.kind == DENSE:
-        dense_push_forward(block.common, index, tangents, Span(0, out.columns), out, NULL, NULL)
+        columns = Span(0, out.columns)
+        dense_push_forward(block.common, index, tangents, columns, out, NULL, NULL, NULL)
     elif stage.kind == EMBEDDING:
         embedding_push_forward(stage, values_of(block, index), repeat, tangents, out)
     elif stage.kind == SCALE:

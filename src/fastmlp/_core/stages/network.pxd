@@ -9,6 +9,7 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.linalg.matrix cimport Arena, Form, Matrix, Span, intp, some_rows, take
 from fastmlp._core.linalg.source cimport Source, as_matrix
+from fastmlp._core.platform.fetch cimport Claim
 from fastmlp._core.platform.simd cimport real
 from fastmlp._core.platform.workers cimport Team
 
@@ -72,6 +73,7 @@ cdef struct Pass:
     bint raw_output  # leave out the last activation, which the loss includes
     double dropout
     uint64_t noise
+    bint shares_workspace  # threads read each other's rows
     bint may_skip  # the weights are known to be finite, so that a zero factor adds nothing
     bint inputs_have_zeros
     intp blas_rows  # the fewest in a call; 0 if no product goes to BLAS
@@ -100,6 +102,7 @@ cdef struct Block:
     intp position  # of the first row in the order
     int worker
     bint shared  # this is the only block, and the threads share out its tiles
+    Claim* claim  # what its thread will write next and others have read, or NULL
 
 
 cdef struct Repeat:
@@ -111,13 +114,13 @@ cdef struct Repeat:
 cdef inline Block new_block(
     Pass* common, Workspace* space, Span rows, intp position, int worker
 ) noexcept nogil:
-    return Block(common, space, rows, position, worker, False)
+    return Block(common, space, rows, position, worker, False, NULL)
 
 
 cdef inline Block part_of(const Block* block, Span rows) noexcept nogil:
-    return new_block(
+    return Block(
         block.common, block.space, Span(block.rows.start + rows.start, rows.count),
-        block.position + rows.start, block.worker)
+        block.position + rows.start, block.worker, False, block.claim)
 
 
 cdef inline Workspace take_workspace(
