@@ -34,7 +34,7 @@ MODULES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contender:
     """``task`` names a function in bench.contenders that turns ``arguments`` into a `Trial`."""
 
