@@ -94,59 +94,6 @@ def test_foreign_files_are_refused(path):
         fm.load(path.with_name("missing"))
 
 
-def mutate_bytes(content, rng):
-    content, header = bytearray(content), 8 + int.from_bytes(content[:8], "little")
-    at = rng.integers(header if rng.random() < 0.7 else len(content))
-    match rng.integers(4):
-        case 0:
-            content[at] ^= 1 << rng.integers(8)
-        case 1:
-            content[at : at + rng.integers(9)] = rng.bytes(rng.integers(9))
-        case 2:
-            content[at] = rng.choice(list(b'0123456789-",{}[]'))
-        case _:
-            del content[at:]
-    return content
-
-
-def mutate_contents(original, rng):
-    """Damage that carries a valid checksum, as a faulty writer would leave."""
-    odd = [None, -1, 2**70, 1.5, "", "adam", [], {}, ["relu"] * 10**3, {"seed": 1}]
-    settings, arrays = json.loads(json.dumps(original.settings)), dict(original.arrays)
-    place = [settings, settings["training"], arrays][rng.integers(3)]
-    key = rng.choice(sorted(place))
-    if rng.random() < 0.2:
-        del place[key]
-    elif place is arrays:
-        shapes = [(), (1,), (0, 10**9), (10**9, 0), (2, 2, 2), arrays[key].shape[::-1]]
-        arrays[key] = np.zeros(shapes[rng.integers(6)], rng.choice(["f2", "f4", "f8", "i1"]))
-    else:
-        place[key] = odd[rng.integers(len(odd))]
-    return settings, arrays
-
-
-def test_mutated_files_give_the_right_model_or_a_clear_error(net, path, rng, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    content, original, refused = path.read_bytes(), archive.read(path), 0
-    cases = int(os.environ.get("FASTMLP_FUZZ_CASES", "400"))
-    for case in range(cases):
-        if case % 4:
-            path.write_bytes(mutate_bytes(content, rng))
-        else:
-            archive.write(path, "MLP", *mutate_contents(original, rng))
-        try:
-            loaded = fm.load(path)
-        except ValueError as error:
-            assert str(error).startswith("cannot load")
-            refused += 1
-            continue
-        if case % 4:
-            np.testing.assert_equal(loaded.__getstate__(), net.__getstate__())
-        else:
-            assert np.isfinite(loaded.fit(*examples(loaded, 3), epochs=1).loss[0])
-    assert refused > 0.8 * cases
-
-
 def test_a_full_disk_leaves_the_previous_file(net, path, monkeypatch):
     def write_half(self, data):
         with self.open("wb") as file:

@@ -1,16 +1,18 @@
 """The seconds that a fit may take.
 
 With a time limit they are the clock's. Without, they are an estimate of what the work would take on
-two AVX2 cores, so that a seed gives the same model however fast the machine is.
+two AVX-512 cores, so that a seed gives the same model however busy the machine is.
 """
 
 import math
 import time
 
+from fastmlp._core import builds
 from fastmlp.training.history import History
 from fastmlp.training.progress import Progress
 
 _MOST_SECONDS, _ROWS_FOR_MOST = 9.0, 50_000
+_MOST_WITH_NARROWER_VECTORS = 5.8  # on which the work takes some 1.7 times as long
 
 
 class Budget:
@@ -23,6 +25,8 @@ class Budget:
     def suit(self, rows: int) -> None:
         if not self.is_timed:
             self.total *= min(rows / _ROWS_FOR_MOST, 1) ** 0.2
+            if builds.instruction_set != "avx512":
+                self.total = min(self.total, _MOST_WITH_NARROWER_VECTORS)
 
     @property
     def left(self) -> float:

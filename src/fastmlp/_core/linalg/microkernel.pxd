@@ -25,6 +25,7 @@ cdef struct Micropanel:
     real* out
     intp out_stride
     intp depth
+    bint looks_ahead  # by either of these:
     int fetch_count
     Fetch fetches[2]
     Claim* claim
@@ -56,6 +57,7 @@ cdef inline void multiply_by_microkernel(const Product* p) noexcept nogil:
                 share_ahead(&panel, p.ahead[0], span, columns)
             for i in range(panel.fetch_count):
                 spread_over(&panel.fetches[i], tiles * ceil_div(steps.count, PREFETCH_RUN))
+            panel.looks_ahead = panel.fetch_count != 0 or p.claim != NULL
             if taller:
                 any_tiles(&panel, taller, height + 1, vectors)
             any_tiles(&panel, tiles - taller, height, vectors)
@@ -185,10 +187,10 @@ cdef inline inlined microkernel(
 
     left, right, step = s.left, s.right, s.right_stride
     for k from 0 <= k < s.depth by PREFETCH_RUN:
-        if rows >= 4:
+        if rows >= 4 and s.looks_ahead:
             claim_some(s.claim, 2 * CLAIM_PACE)
-        if rows >= 4 and s.fetch_count:
-            fetch_some(&s.fetches[0])
+            if s.fetch_count:
+                fetch_some(&s.fetches[0])
             if s.fetch_count > 1:
                 fetch_some(&s.fetches[1])
         for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
