@@ -1,7 +1,6 @@
 """Saving and loading."""
 
 import errno
-import json
 import os
 import pickle
 import signal
@@ -16,7 +15,6 @@ import safetensors.numpy
 
 import fastmlp as fm
 from fastmlp._core.platform.cpu import instruction_sets
-from fastmlp.io import archive
 from support import assert_close, examples, network
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")

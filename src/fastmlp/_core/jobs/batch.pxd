@@ -58,6 +58,7 @@ cdef struct Batch:
     intp space_rows
     size_t spaces  # one for each worker with microbatches, else one in all
     size_t space_bytes
+    BatchSpace first_space
     real* gradients  # one block for each microbatch
 
     Span rows  # the present batch's place in the order
@@ -120,9 +121,9 @@ cdef inline void plan_batch(Batch* job, intp rows) noexcept nogil:
 
 
 cdef inline void lay_out_batch(Batch* job, Arena* arena) noexcept nogil:
-    cdef Arena one = Arena(0, 0)
-    take_batch_space(job, &one)
-    job.spaces, job.space_bytes = arena.base + arena.used, one.used
+    cdef Arena one = Arena(arena.base + arena.used, 0)
+    job.first_space = take_batch_space(job, &one)
+    job.spaces, job.space_bytes = one.base, one.used
     arena.used += one.used * (job.team.size if job.most_microbatches else 1)
     job.common.shares_workspace = job.team.size > 1 and not job.most_microbatches
     if job.loss_only:
@@ -145,11 +146,11 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
         for index in range(job.parts):
             loss += job.microbatch_losses[index]
         return loss * job.factor
-    space = batch_space(job, 0)
+    space = &job.first_space
     if shares_tiles(&job.common, True):
         block = new_block(&job.common, &space.layers, Span(0, rows), job.rows.start, 0)
         block.shared = True
-        propagate_block(job, &space, &block, NULL)
+        propagate_block(job, space, &block, NULL)
         interrupted(&job.team, 0)
     else:
         job.parts = block_count(&job.common, rows, job.team.size)
@@ -162,10 +163,10 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
 cdef inline void propagate_part(void* argument, intp index, int worker) noexcept nogil:
     job = <Batch*>argument
     if not interrupted(&job.team, worker):
-        space = batch_space(job, 0)
+        space = &job.first_space
         rows = block_span(job.rows.count, job.parts, index)
         block = new_block(&job.common, &space.layers, rows, job.rows.start + rows.start, worker)
-        propagate_block(job, &space, &block, NULL)
+        propagate_block(job, space, &block, NULL)
 
 
 cdef inline void propagate_microbatch(void* argument, intp index, int worker) noexcept nogil:
@@ -263,7 +264,7 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
     """Write a tile of the batch's gradient."""
     net = job.common.net
     if not job.most_microbatches:
-        space = batch_space(job, 0)
+        space = &job.first_space
         whole = new_block(&job.common, &space.layers, Span(0, job.rows.count), job.rows.start, 0)
         if job.common.shares_workspace:
             weights = claim_of(tile_in(tile, net.parameters))

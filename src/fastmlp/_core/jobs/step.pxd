@@ -14,7 +14,7 @@ from fastmlp._core.jobs.soap cimport new_soap, precondition
 from fastmlp._core.jobs.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.jobs.update cimport ADAM, PLAIN, SOAP, Rule, Step, at_rate, plan_step, update
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, intp, row, take, take_bytes, take_doubles, take_matrix, window,
+    Arena, Matrix, intp, row, take, take_bytes, take_doubles, take_matrix,
 )
 from fastmlp._core.platform.simd cimport LANES, load, real, splat, store
 from fastmlp._core.platform.tuning cimport UNINTERRUPTED_WORK
@@ -185,10 +185,10 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
     if is_preconditioned(job.rule.method, group):  # the gradient is already the direction
         method, step = PLAIN, plan_step(PLAIN, &job.rule, 1)
     else:
-        slots = job.states[group - net.groups].slots
-        firsts = seconds = window(slots[<int>FIRST_MOMENT], tile.rows, tile.columns).data
+        slots, at = job.states[group - net.groups].slots, values.data - group.values.data
+        firsts = seconds = slots[<int>FIRST_MOMENT].data + at
         if slots[<int>SECOND_MOMENT].rows:
-            seconds = window(slots[<int>SECOND_MOMENT], tile.rows, tile.columns).data
+            seconds = slots[<int>SECOND_MOMENT].data + at
     step = at_rate(&job.rule, step, rate, decay)
     if group.role == WEIGHTS:
         step.l2 += job.penalty

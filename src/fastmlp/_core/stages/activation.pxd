@@ -1,7 +1,7 @@
 # Activations. Each gives its value and two derivatives at once, and the compiler drops those that a
 # pass does not keep. The backward pass needs only the slope.
 #
-# To add one, write its function and list it in `Activation`, `activation_named` and `activate`.
+# To add one, write its function and list it in `Activation`, `activation_named` and `activate_to`.
 
 from libc.math cimport INFINITY
 
@@ -25,6 +25,12 @@ cdef struct Jet:
     vec slope
     vec curvature
 
+
+cdef struct Activated:
+    Matrix values
+    real* slopes
+    real* curvatures
+
 ctypedef Jet (*Function)(vec x) noexcept nogil
 
 
@@ -35,54 +41,74 @@ cdef inline int activation_named(str name) except -1:
     ).index(name)
 
 
-cdef inline interleaved activate(
+cdef inline void activate(
     int kind, const Matrix* tile, real* slopes, real* curvatures
 ) noexcept nogil:
     """Apply an activation in place. The derivatives, unless NULL, are laid out like the tile.
 
     Softmax needs whole rows, so here it is the identity and `softmax` finishes the job.
     """
-    if kind == RELU:
-        apply(relu, tile, slopes, curvatures)
-    elif kind == SIGMOID:
-        apply(sigmoid, tile, slopes, curvatures)
-    elif kind == TANH:
-        apply(hyperbolic_tangent, tile, slopes, curvatures)
-    elif kind == LEAKY_RELU:
-        apply(leaky_relu, tile, slopes, curvatures)
-    elif kind == ELU:
-        apply(elu, tile, slopes, curvatures)
-    elif kind == SELU:
-        apply(selu, tile, slopes, curvatures)
-    elif kind == GELU:
-        apply(gelu, tile, slopes, curvatures)
-    elif kind == SILU:
-        apply(silu, tile, slopes, curvatures)
-    elif kind == MISH:
-        apply(mish, tile, slopes, curvatures)
-    elif kind == SOFTPLUS:
-        apply(softplus, tile, slopes, curvatures)
-    elif kind == SIN:
-        apply(sine, tile, slopes, curvatures)
-    elif kind == EXP:
-        apply(exponential, tile, slopes, curvatures)
+    if curvatures:
+        activate_keeping_both(kind, tile, slopes, curvatures)
     elif slopes:
-        apply(identity, tile, slopes, curvatures)
+        activate_keeping_slopes(kind, tile, slopes)
+    elif kind != IDENTITY:
+        activate_alone(kind, tile)
 
 
-cdef inline inlined apply(
-    Function function, const Matrix* given, real* slopes, real* curvatures
+# A function for each order, as the compiler schedules one that has all three less well.
+
+cdef inline interleaved activate_alone(int kind, const Matrix* tile) noexcept nogil:
+    activate_to(VALUES_ONLY, kind, Activated(tile[0], tile.data, tile.data))
+
+
+cdef inline interleaved activate_keeping_slopes(
+    int kind, const Matrix* tile, real* slopes
 ) noexcept nogil:
-    tile = as_one_row(given[0])
+    activate_to(FIRST_ORDER, kind, Activated(tile[0], slopes, slopes))
+
+
+cdef inline interleaved activate_keeping_both(
+    int kind, const Matrix* tile, real* slopes, real* curvatures
+) noexcept nogil:
+    activate_to(SECOND_ORDER, kind, Activated(tile[0], slopes, curvatures))
+
+
+cdef inline inlined activate_to(int order, int kind, Activated tile) noexcept nogil:
+    if kind == RELU:
+        apply(relu, order, tile)
+    elif kind == SIGMOID:
+        apply(sigmoid, order, tile)
+    elif kind == TANH:
+        apply(hyperbolic_tangent, order, tile)
+    elif kind == LEAKY_RELU:
+        apply(leaky_relu, order, tile)
+    elif kind == ELU:
+        apply(elu, order, tile)
+    elif kind == SELU:
+        apply(selu, order, tile)
+    elif kind == GELU:
+        apply(gelu, order, tile)
+    elif kind == SILU:
+        apply(silu, order, tile)
+    elif kind == MISH:
+        apply(mish, order, tile)
+    elif kind == SOFTPLUS:
+        apply(softplus, order, tile)
+    elif kind == SIN:
+        apply(sine, order, tile)
+    elif kind == EXP:
+        apply(exponential, order, tile)
+    elif order != VALUES_ONLY:
+        apply(identity, order, tile)
+
+
+cdef inline inlined apply(Function function, int order, Activated given) noexcept nogil:
+    tile = as_one_row(given.values)
     cdef intp length = padded(tile.columns)
     for i in range(tile.rows):
-        values, at = row(tile, i), i * tile.stride
-        if curvatures:
-            apply_along(function, SECOND_ORDER, values, slopes + at, curvatures + at, length)
-        elif slopes:
-            apply_along(function, FIRST_ORDER, values, slopes + at, values, length)
-        else:
-            apply_along(function, VALUES_ONLY, values, values, values, length)
+        at = i * tile.stride
+        apply_along(function, order, row(tile, i), given.slopes + at, given.curvatures + at, length)
 
 
 cdef inline inlined apply_along(
