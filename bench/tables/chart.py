@@ -24,7 +24,8 @@ def draw(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
             if not name.startswith("without"):
                 axes.plot(*point, "o", color=FASTER if name.startswith(OURS) else SLOWER)
                 label = name.removeprefix(f"{OURS}, ")
-                axes.annotate(label, point, (0, 7), textcoords="offset points", size=9, ha="center")
+                lift = 7 if label == name else -14
+                axes.annotate(label, point, (0, lift), textcoords="offset points", ha="center")
         axes.set(xscale="log", xlabel="Time to fit")
         axes.margins(x=0.2, y=0.15)
         axes.xaxis.set_major_formatter("{x:g} s")

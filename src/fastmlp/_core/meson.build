@@ -89,6 +89,7 @@ endforeach
 py.install_sources(
   '__init__.py',
   'builds.py',
+  'description.py',
   'engine.pyi',
   'features.pyi',
   'inverse_hessian.pyi',
