@@ -6,12 +6,17 @@ endif
 libm = cc.find_library('m', required: false)
 
 numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+scipy_folder = run_command(
+  py,
+  '-c',
+  'import importlib.util; print(*importlib.util.find_spec("scipy").submodule_search_locations)',
+  check: true,
+).stdout().strip()
 blas_has_own_integer = run_command(
   py,
   '-c',
-  '''import importlib.util, pathlib
-scipy = pathlib.Path(importlib.util.find_spec("scipy").origin).parent
-print("blas_int" in (scipy / "linalg/cython_blas.pxd").read_text())''',
+  'import pathlib, sys; print("blas_int" in pathlib.Path(sys.argv[1]).read_text())',
+  scipy_folder / 'linalg/cython_blas.pxd',
   check: true,
 ).stdout().strip() == 'True'
 blas_integer = configure_file(
@@ -26,6 +31,7 @@ cython_args = [
   '-I', meson.project_source_root() / 'src',
   '-I', meson.current_source_dir(),
   '-I', meson.current_build_dir(),
+  '-I', fs.parent(scipy_folder),  # under pyenv, the Cython that runs may be another Python's
   '-X', 'language_level=3,cdivision=True,infer_types=True,auto_pickle=False',
 ]
 # Neither math flag changes a result; they let square roots and selects vectorise.
