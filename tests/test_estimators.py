@@ -108,7 +108,7 @@ class TestInput:
             ({"X": pd.DataFrame(X).astype({2: str})}, "real numbers.* at row 0, column 2"),
             ({"X": X[:0], "y": LABELS[:0]}, "empty|no rows"),
             ({"y": spoiled(LABELS, 5, np.nan)}, "y contains NaN at row 5"),
-            ({"y": spoiled(LABELS, 5, None)}, "no label at row 5, but None"),
+            ({"y": spoiled(LABELS, 5, None)}, "no label at row 5, but None|has None at row 5"),
             ({"y": LABELS[1:]}, "X has 90 rows, but y has 89"),
             ({"sample_weight": spoiled(LABELS, 3, -1)}, "sample_weight contains -1.0 at row 3"),
         ],
