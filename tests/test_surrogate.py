@@ -91,7 +91,11 @@ def test_derivatives_help_even_if_some_are_unknown(rng):
     J = finite_differences(lambda shift: bowl(X + shift * (HIGH - LOW)), np.zeros(3), 1e-2)
     J /= HIGH - LOW
     J[rng.random(J.shape) < 0.2] = np.nan
-    assert error(fit(X, bowl(X), jacobians=J), bowl) < error(fit(X, bowl(X)), bowl) / 5
+    with_them, without = (
+        np.median([error(fit(X, bowl(X), jacobians=known, seed=seed), bowl) for seed in range(3)])
+        for known in (J, None)
+    )
+    assert with_them < without / 5
 
 
 @pytest.mark.parametrize("sign", [1, -1])

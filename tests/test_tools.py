@@ -92,6 +92,11 @@ class TestToSklearn:
 
 
 class TestSkl2onnx:
+    @pytest.fixture(autouse=True)
+    def skl2onnx(self):
+        """It lags behind scikit-learn's releases, and then fails to import."""
+        pytest.importorskip("skl2onnx", exc_type=ImportError)
+
     @staticmethod
     def run(model, X, **settings):
         exported = pytest.importorskip("skl2onnx").to_onnx(model, X[:1], **settings)
@@ -129,7 +134,6 @@ class TestSkl2onnx:
 
     @pytest.mark.parametrize("first", ["import skl2onnx", "pass"])
     def test_either_order_of_imports(self, first):
-        pytest.importorskip("skl2onnx")
         run_python(
             f"""
             {first}

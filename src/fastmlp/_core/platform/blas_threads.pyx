@@ -85,9 +85,15 @@ cdef class SerialBlas:
     """A context that holds the BLAS, for Python code whose algebra runs between our calls."""
 
     cdef Hold hold
+    cdef bint is_held
 
     def __enter__(self):
-        self.hold = hold_blas()
+        self.hold, self.is_held = hold_blas(), True
 
     def __exit__(self, *_):
+        self.is_held = False
         release_blas(self.hold)
+
+    def __dealloc__(self):
+        if self.is_held:  # Ctrl-C came before the `with` block began
+            release_blas(self.hold)

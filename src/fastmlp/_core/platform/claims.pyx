@@ -1,7 +1,8 @@
 """Who is using a network: any number of readers, or one thread that trains it.
 
-The GIL guards the counts. This is compiled so that Ctrl-C cannot come between taking a claim and
-entering the `with` block that gives it back.
+The GIL guards the counts. This is compiled so that Ctrl-C cannot come in the middle of taking a
+claim. From Python 3.14 on it can come just after, before the `with` block begins, so a claim that
+is dropped is given back too.
 """
 
 cimport cython
@@ -65,19 +66,34 @@ cdef class Loan:
         return self.array.__array_interface__
 
 
+@cython.no_gc_clear
 cdef class Reading:
     cdef Claims claims
+    cdef bint reads, writes
 
     def __cinit__(self, Claims claims):
         self.claims = claims
 
     def __enter__(self):
         self.claims.begin_reading()
+        self.reads = True
 
     def __exit__(self, *_):
-        self.claims.end_reading()
+        give_back(self)
+
+    def __dealloc__(self):
+        give_back(self)
 
 
+cdef void give_back(Reading claim) noexcept:
+    if claim.reads:
+        claim.claims.end_reading()
+    if claim.writes:
+        claim.claims.writes -= 1
+    claim.reads = claim.writes = False
+
+
+@cython.no_gc_clear
 cdef class Writing(Reading):
     def __enter__(self):
         self.claims.begin_reading()
@@ -86,6 +102,4 @@ cdef class Writing(Reading):
             raise RuntimeError("another thread is using this network; wait for it, or train a copy")
         self.claims.writer = PyThread_get_thread_ident()
         self.claims.writes += 1
-
-    def __exit__(self, *_):
-        self.claims.writes -= 1
+        self.writes = True
