@@ -23,6 +23,7 @@ from ._problem import FLOAT64, Problem
 from ._units import Units
 
 _COVERED = 0.95  # by two standard deviations
+_COVERED_IN_FOLDS = 0.935  # Each has one network, which errs more than the mean of them all.
 _MOST_ROWS = 20_000
 _RIDGE = 1e-8
 _FLOORS = (0.1, 0.3, 1, 3, 10, 100)  # in units of the mean leverage
@@ -59,7 +60,8 @@ class Spread:
 
         floor = min(np.multiply(_FLOORS, leverage.mean()), key=cost)
         shape = np.sqrt(floor + leverage)[:, None]
-        level = min(_COVERED * (1 + 1 / len(rows)), 1)
+        covered = _COVERED_IN_FOLDS if len(rows) == len(X) else _COVERED
+        level = min(covered * (1 + 1 / len(rows)), 1)
         factors = np.quantile(errors / shape, level, axis=0) / 2
         typical = (factors * shape * widths).mean(axis=0)
         lows, highs = X.min(axis=0) / 2, X.max(axis=0) / 2
