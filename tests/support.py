@@ -72,6 +72,12 @@ def default_loss(net):
     return names.get(net.output, "mse")
 
 
+def assert_alike(actual, expected, *tolerances, **named_tolerances):
+    """`assert_allclose` with `strict`, which NumPy 1 lacks."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, *tolerances, **named_tolerances)
+
+
 def assert_close(actual, expected, dtype):
     """Arrays, or nested lists of them, agree to rounding, relative to each one's largest entry."""
     if isinstance(expected, list | tuple):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import neural_network
@@ -76,6 +77,12 @@ def test_defaults(name):
     ids=["adam", "betas", "invscaling", "momentum", "early stopping", "lbfgs"],
 )
 def test_fit(target, settings, weights):
+    if (
+        sklearn.__version__.startswith("1.7.")
+        and target == "binary"
+        and "early_stopping" in settings
+    ):
+        pytest.skip("scikit-learn's own MLP cannot stop early on text labels")
     ours, theirs, y = pair(target, **settings)
     assert_same(ours.fit(X, y, weights), theirs.fit(X, y, weights))
 

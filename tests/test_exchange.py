@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from fastmlp import MLP, Surrogate
 from fastmlp._core import description
 from fastmlp._model.ensemble import Ensemble
 from fastmlp._model.state import State
-from support import assert_close, curved_ensemble
+from support import assert_alike, assert_close, curved_ensemble
 
 ELEMENT_WISE = [
     *["identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu"],
@@ -35,7 +35,7 @@ def network_with(name, dtype, sizes=(5, 7, 6, 3)):
 def assert_predicts(net, X, expected):
     actual = net.predict(X)
     tolerance = TOLERANCES[actual.dtype.name]
-    assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
+    assert_alike(actual, expected, rtol=tolerance, atol=tolerance)
 
 
 class TestOnnx:
@@ -97,7 +97,7 @@ class TestOnnxStages:
         model = Surrogate(time_limit=0.2, seed=0).fit(runs, y)
         model.to_onnx(path)
         for rows in [runs, runs[:1], runs[:0], runs * [1, -1]]:
-            assert_allclose(self.run(path, input=rows), model(rows), rtol=1e-10, strict=True)
+            assert_alike(self.run(path, input=rows), model(rows), rtol=1e-10)
 
     @each_dtype
     @pytest.mark.parametrize("tables", [[], [2, 7], [3, 2, 4, 9, 5]])

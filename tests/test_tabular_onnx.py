@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastmlp as fm
+from support import assert_alike
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drop identifiers")
 
@@ -65,7 +66,7 @@ def test_classifier(classes, new_rows, tmp_path):
     X, y = shops(1500, 0)
     model = fm.TabularClassifier(**QUICK).fit(X, y.argsort().argsort() * classes // len(y))
     (found,) = exported(model, feed(new_rows), tmp_path)
-    assert_allclose(found, model.predict_proba(new_rows), atol=1e-4, strict=True)
+    assert_alike(found, model.predict_proba(new_rows), atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
@@ -75,8 +76,8 @@ def test_regressor(loss, target, new_rows, tmp_path):
     y = {"plain": y + 9, "skewed": np.exp(y / 4), "several": np.c_[y + 9, np.exp(y / 4)]}[target]
     model = fm.TabularRegressor(loss=loss, quantiles=[0.9, 0.1], **QUICK).fit(X, y)
     found, quantiles = exported(model, feed(new_rows), tmp_path)
-    assert_allclose(found, model.predict(new_rows), 1e-3, 1e-3, strict=True)
-    assert_allclose(quantiles, model.predict_quantiles(new_rows), 1e-3, 1e-3, strict=True)
+    assert_alike(found, model.predict(new_rows), 1e-3, 1e-3)
+    assert_alike(quantiles, model.predict_quantiles(new_rows), 1e-3, 1e-3)
 
 
 def test_columns_without_names_and_no_rows(rng, tmp_path):

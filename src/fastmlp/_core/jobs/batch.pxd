@@ -266,7 +266,7 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
     if not job.most_microbatches:
         space = &job.first_space
         whole = new_block(&job.common, &space.layers, Span(0, job.rows.count), job.rows.start, 0)
-        if job.common.shares_workspace:
+        if job.common.shares_workspace and net.parameters != NULL:  # borrowed ones never change
             weights = claim_of(tile_in(tile, net.parameters))
             whole.claim = &weights
         form_gradient(&whole, tile, out, False)

@@ -52,9 +52,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     names = {name: scope.get_unique_variable_name(name) for name in ours} | {"X": X.full_name}
     names.update(zip(results, operator.output_full_names, strict=True))
     for name, array in op.constants.items():
-        container.add_initializer(
-            names[name], element_type(array.dtype), array.shape, array.ravel()
-        )
+        # Older releases of onnx would take text for ASCII.
+        values = [text.encode() for text in array.flat] if array.dtype == object else array.ravel()
+        container.add_initializer(names[name], element_type(array.dtype), array.shape, values)
     for node in op.nodes:
         operands, title = [*map(names.get, node.operands)], scope.get_unique_operator_name("MLP")
         container.add_node(

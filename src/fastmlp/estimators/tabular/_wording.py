@@ -3,6 +3,7 @@
 import math
 import string
 import zlib
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -51,7 +52,7 @@ class Wording:
         new rows' will be, so the networks learn how far to trust them.
         """
         unit = _choose_unit(values)
-        tokens = _token_matrix([_buckets(value, unit) for value in values])[codes]
+        tokens = _token_matrix([array("H", _buckets(value, unit)) for value in values])[codes]
         is_blank = np.diff(tokens.indptr) == 0
         frequencies = np.bincount(tokens.indices, minlength=BUCKETS)
         common = np.flatnonzero(frequencies >= _FEWEST_ROWS)
@@ -93,7 +94,7 @@ def _buckets(value: Any, unit: Unit) -> list[int]:
     return sorted({checksum % BUCKETS for checksum in map(zlib.crc32, tokens)})
 
 
-def _token_matrix(rows: list[list[int]]) -> Any:
+def _token_matrix(rows: Sequence[Sequence[int]]) -> Any:
     """Sparse rows of unit length."""
     counts = np.array(list(map(len, rows)))
     buckets = np.fromiter(chain.from_iterable(rows), np.int32)
