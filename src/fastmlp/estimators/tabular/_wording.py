@@ -61,6 +61,7 @@ class Wording:
         rarity = 1 + np.log(len(codes) / frequencies[common])
         rarity /= np.sqrt(np.average(rarity**2, weights=frequencies[common]))
         tf_idf = tokens[:, common] @ sparse.diags_array(rarity)
+        del tokens
 
         scores, models = np.empty(signals.shape), []
         for held in (folds == one for one in np.unique(folds)):
@@ -99,7 +100,8 @@ def _token_matrix(rows: Sequence[Sequence[int]]) -> Any:
     counts = np.array(list(map(len, rows)))
     buckets = np.fromiter(chain.from_iterable(rows), np.int32)
     entries = np.repeat(counts.clip(1) ** -0.5, counts)
-    return sparse.csr_array((entries, buckets, np.r_[0, counts.cumsum()]), (len(rows), BUCKETS))
+    starts = np.r_[0, counts.cumsum()].astype(np.int32)  # or the buckets would widen too
+    return sparse.csr_array((entries, buckets, starts), (len(rows), BUCKETS))
 
 
 def _agree(scores: Array, signals: Array, weights: Array) -> bool:
