@@ -51,7 +51,7 @@ def test_other_threads_run_during_a_prediction_and_cannot_train_meanwhile():
     net = network(SIZES, dtype="float32")
     X, parameters = np.ones((200_000, 40), np.uint8), net.get_parameters()
     with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="is using this network"):
-        for _ in range(20):
+        for _ in range(200):
             prediction = pool.submit(net.predict, X, threads=1)
             while not prediction.done():
                 net.set_parameters(parameters)

@@ -1,5 +1,6 @@
 """Text as a few scores: a linear model of its hashed words or fragments. No text is kept."""
 
+import gc
 import math
 import string
 import zlib
@@ -68,6 +69,7 @@ class Wording:
             model = ridge_regression(
                 tf_idf[~held], signals[~held], _PENALTY, sample_weight=weights[~held], tol=0.01
             )
+            gc.collect(1)  # The solver leaves its copies of the matrix in a cycle.
             models.append(model.reshape(-1, len(common)).T)
             scores[held] = tf_idf[held] @ models[-1]
         if not _agree(scores, signals, weights):
