@@ -1,14 +1,16 @@
-"""BFGS's symmetric matrix, in float64: a rank-2 update and a product in one pass over its memory.
+# cython: boundscheck=False, wraparound=False
+"""BFGS's inverse Hessian, in float64: H = factor · (M + the pending update).
 
-Only the lower triangle is kept, as panels of rows that each end at their diagonal block. A panel
-stays in cache through its three BLAS calls. Threads share out fixed ranges of panels, each with
-sums of its own, so the thread count changes no bit.
+An iteration passes over M once, to add the last iteration's update and to multiply by the new
+gradient. Only M's lower triangle is kept, as panels of rows that each end at their diagonal block.
+A panel stays in cache through its three BLAS calls. Threads share out fixed ranges of panels, each
+with sums of its own, so the thread count changes no bit.
 """
 
-cimport numpy as cnp
+cimport cython
 from libc.math cimport sqrt
 from libc.string cimport memset
-from scipy.linalg.cython_blas cimport dgemm, dgemv
+from scipy.linalg.cython_blas cimport ddot, dgemm, dgemv
 
 from blas_integer cimport blas_int
 from fastmlp._core.platform.tuning cimport TRIANGLE_PANEL_ROWS, TRIANGLE_RANGES
@@ -16,9 +18,9 @@ from fastmlp._core.platform.workers cimport Team, execute, form_team, run
 
 import numpy as np
 
-cnp.import_array()
-
 ctypedef Py_ssize_t intp
+
+cdef double LARGEST_FACTOR = 1e30
 
 
 cdef struct Sweep:
@@ -45,33 +47,97 @@ def stored_size(intp size):
     return panel_start(last) + (size - last * TRIANGLE_PANEL_ROWS) * size
 
 
-def set_identity(cnp.ndarray panels, intp size):
-    panels[:] = 0
-    cdef double* data = <double*>cnp.PyArray_DATA(panels)
-    for i in range(size):
-        panel, within = i // TRIANGLE_PANEL_ROWS, i % TRIANGLE_PANEL_ROWS
-        data[panel_start(panel) + within * min((panel + 1) * TRIANGLE_PANEL_ROWS, size) + i] = 1
+@cython.final
+cdef class InverseHessian:
+    """It works in the arrays of an optimizer's memory, and keeps nothing else between calls.
 
-
-def update_and_multiply(
-    cnp.ndarray panels, cnp.ndarray left, cnp.ndarray right, cnp.ndarray vector, threads, /
-):
-    """Add leftᵀ · right, which must be symmetric, to the matrix. Return that times the vector.
-
-    All are C-contiguous float64. `left` and `right` have two rows, which are set to zero.
+    `pending` has two pairs of vectors, U and V, for the update UᵀV. `last` has the latest gradient,
+    and the direction that follows from it.
     """
-    cdef Sweep job
-    memset(&job, 0, sizeof(job))
-    job.size, job.team.calls_blas, job.team.defers_signals = vector.shape[0], True, True
-    sums = np.zeros((TRIANGLE_RANGES, job.size))
-    job.panels, job.sums = <double*>cnp.PyArray_DATA(panels), <double*>cnp.PyArray_DATA(sums)
-    job.left, job.right = <double*>cnp.PyArray_DATA(left), <double*>cnp.PyArray_DATA(right)
-    job.vector = <double*>cnp.PyArray_DATA(vector)
-    form_team(&job.team, 8.0 * job.size * job.size, threads)
-    execute(&job.team, sweep, &job)
-    memset(job.left, 0, 2 * job.size * sizeof(double))
-    memset(job.right, 0, 2 * job.size * sizeof(double))
-    return sums.sum(0)
+
+    cdef double[::1] panels, factor
+    cdef double[:, :, ::1] pending
+    cdef double[:, ::1] last, sums
+    cdef intp size
+    cdef object threads
+
+    def __init__(self, panels, factor, pending, last, threads):
+        self.panels, self.factor, self.pending, self.last = panels, factor, pending, last
+        self.size, self.threads = self.last.shape[1], threads
+        self.sums = np.empty((TRIANGLE_RANGES, self.size))
+
+    def restart(self, const double[::1] gradient):
+        """Make H the identity."""
+        self.panels[:], self.pending[:], self.factor[0] = 0, 0, 1
+        for i in range(self.size):
+            panel, within = i // TRIANGLE_PANEL_ROWS, i % TRIANGLE_PANEL_ROWS
+            width = min((panel + 1) * TRIANGLE_PANEL_ROWS, self.size)
+            self.panels[panel_start(panel) + within * width + i] = 1
+            self.last[0, i], self.last[1, i] = gradient[i], -gradient[i]
+
+    def aim(self, const double[::1] gradient):
+        """Take another gradient, and leave H as it is."""
+        product = self.times(&gradient[0])
+        for i in range(self.size):
+            self.last[0, i], self.last[1, i] = gradient[i], -product[i]
+
+    def update(self, double length, const double[::1] gradient, scaling):
+        """Learn from a step along the direction. False if rounding left no curvature to learn.
+
+        H ← (H − Hy·Hyᵀ / yᵀHy + φ·vvᵀ) / τ + ssᵀ / sᵀy, with v as in Broyden's family.
+        """
+        cdef double* Hg = self.times(&gradient[0])
+        cdef double* s = &self.pending[0, 0, 0]
+        cdef double* Hy = &self.pending[0, 1, 0]
+        cdef double* by_s = &self.pending[1, 0, 0]
+        cdef double* by_Hy = &self.pending[1, 1, 0]
+        cdef double* old = &self.last[0, 0]
+        cdef double* direction = &self.last[1, 0]
+        cdef double* y = &self.sums[1, 0]
+        cdef double tau, phi
+        for i in range(self.size):
+            s[i], y[i], Hy[i] = length * direction[i], gradient[i] - old[i], Hg[i] + direction[i]
+        sy, yHy, sBs = self.dot(s, y), self.dot(y, Hy), -length * self.dot(s, old)
+        if not (sy > 0 and yHy > 0):
+            return False
+        tau, phi = scaling(sBs / sy, yHy / sy, self.size)
+        self.factor[0] /= tau
+        factor = self.factor[0]
+        mixed = -phi / (sy * tau * factor)
+        of_s, of_Hy = (1 / factor - mixed * yHy) / sy, (phi - 1) / (yHy * tau * factor)
+        for i in range(self.size):
+            by_s[i], by_Hy[i] = of_s * s[i] + mixed * Hy[i], mixed * s[i] + of_Hy * Hy[i]
+            old[i] = gradient[i]
+        of_s, of_Hy = factor * self.dot(by_s, old), factor * self.dot(by_Hy, old)
+        for i in range(self.size):
+            direction[i] = Hg[i] / -tau - of_s * s[i] - of_Hy * Hy[i]
+        return True
+
+    cdef double dot(self, double* a, double* b) noexcept:
+        cdef blas_int size = self.size, step = 1
+        return ddot(&size, a, &step, b, &step)
+
+    cdef double* times(self, const double* vector) except NULL:
+        """H · vector, in the first row of `sums`. It leaves no update pending."""
+        cdef Sweep job
+        memset(&job, 0, sizeof(job))
+        job.size, job.team.calls_blas, job.team.defers_signals = self.size, True, True
+        job.panels, job.sums, job.vector = &self.panels[0], &self.sums[0, 0], <double*>vector
+        job.left, job.right = &self.pending[0, 0, 0], &self.pending[1, 0, 0]
+        form_team(&job.team, 8.0 * job.size * job.size, self.threads)
+        execute(&job.team, sweep, &job)
+        memset(job.left, 0, 4 * job.size * sizeof(double))
+        factor = self.factor[0]
+        for index in range(1, <int>TRIANGLE_RANGES):
+            for i in range(job.size):
+                job.sums[i] += job.sums[index * job.size + i]
+        for i in range(job.size):
+            job.sums[i] *= factor
+        if not 1 / LARGEST_FACTOR < factor < LARGEST_FACTOR:
+            for i in range(self.panels.shape[0]):
+                job.panels[i] *= factor
+            self.factor[0] = 1
+        return job.sums
 
 
 cdef void sweep(void* argument) noexcept nogil:
@@ -88,6 +154,7 @@ cdef void sweep_range(void* argument, intp index, int worker) noexcept nogil:
     cdef double* sums = job.sums + index * job.size
     cdef double one = 1
     cdef blas_int size = job.size, top, rows, width, rank = 2, step = 1
+    memset(sums, 0, job.size * sizeof(double))
     for panel in range(range_start(size, index), range_start(size, index + 1)):
         top = panel * TRIANGLE_PANEL_ROWS
         rows = min(<blas_int>TRIANGLE_PANEL_ROWS, size - top)

@@ -1,14 +1,11 @@
-"""Full-batch training with self-scaled BFGS (Oren and Luenberger, 1974; Al-Baali, 1998).
-
-The inverse Hessian is H = factor · (M + the pending update). An iteration passes over M once, to
-add the last iteration's update and to multiply by the new gradient. All else is work on vectors.
-"""
+"""Full-batch training with self-scaled BFGS (Oren and Luenberger, 1974; Al-Baali, 1998)."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg.blas import ddot as dot
+from scipy.linalg.blas import idamax
 
 from fastmlp._core import inverse_hessian
 from fastmlp._core.platform import machine
@@ -21,7 +18,6 @@ from fastmlp.training.history import StopReason
 MOST_PARAMETERS = 20_000
 _SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9  # Wolfe's conditions
 _MOST_TRIALS = 40
-_LARGEST_FACTOR = 1e30
 
 
 def require_room(parameters: int) -> None:
@@ -67,17 +63,17 @@ class SelfScaledBFGS:
         if self.iterations == 0:
             return "epochs"
         problem = self.problem
-        parts = problem.state.memory_for("bfgs").arrays().values()
-        # `last` has the latest gradient, and the direction that follows from it.
-        self.matrix, self.factor, self.pending, self.last = parts
+        matrix, factor, pending, last = problem.state.memory_for("bfgs").arrays().values()
+        self.H = inverse_hessian.InverseHessian(matrix, factor, pending, last, problem.threads)
+        self.gradient, self.direction = last
         point = None
         with SerialBlas():
             for _ in range(self.iterations):
                 with np.errstate(over="ignore", invalid="ignore"):
                     parameters = problem.read()
-                    if point is None or not np.array_equal(parameters, point.parameters):
+                    if point is None or parameters.tobytes() != point.parameters.tobytes():
                         point = self._begin(parameters)
-                    if np.abs(point.gradient).max() <= self.tolerance:
+                    if abs(point.gradient[idamax(point.gradient)]) <= self.tolerance:
                         return "tolerance"
                     point = self._iterate(point)
                 if point is None:
@@ -93,28 +89,14 @@ class SelfScaledBFGS:
             self.problem.refuse_start()
         if not self.problem.state.engine.steps:
             self._restart(point)
-        elif not np.array_equal(point.gradient, self.last[0]):
-            self.last[:] = point.gradient, -self._times(point.gradient)
+        elif not np.array_equal(point.gradient, self.gradient):
+            self.H.aim(point.gradient)
         return point
 
     def _restart(self, point: Point) -> None:
         """From steepest descent, with a first step of at most unit length."""
         self.problem.state.engine.steps = 0
-        inverse_hessian.set_identity(self.matrix, len(point.gradient))
-        self.factor[:], self.pending[:] = 1, 0
-        self.last[:] = point.gradient, -point.gradient
-
-    def _times(self, vector: Array) -> Array:
-        left, right = self.pending
-        product = inverse_hessian.update_and_multiply(
-            self.matrix, left, right, vector, self.problem.threads
-        )
-        if not 1 / _LARGEST_FACTOR < self.factor[0] < _LARGEST_FACTOR:
-            self.matrix *= self.factor[0]
-            product *= self.factor[0]
-            self.factor[0] = 1
-        product *= self.factor[0]
-        return product
+        self.H.restart(point.gradient)
 
     def _iterate(self, point: Point) -> Point | None:
         """The next point, or None if not even steepest descent finds a lower one."""
@@ -127,8 +109,9 @@ class SelfScaledBFGS:
             if found is None:
                 return None
             length, reached = found
-            reached = reached._replace(parameters=self.problem.read())  # rounded to the dtype
-            self._update(point, reached, length)
+            reached.parameters[:] = self.problem.read()  # rounded to the dtype
+            if not self.H.update(length, reached.gradient, self.scaling):
+                self._restart(reached)
             engine.steps += 1
             return reached
         finally:
@@ -137,7 +120,7 @@ class SelfScaledBFGS:
 
     def _search(self, start: Point) -> tuple[float, Point] | None:
         """A step length that meets the weak Wolfe conditions, and its point."""
-        direction = self.last[1]
+        direction = self.direction
         slope = dot(start.gradient, direction)
         if not slope < 0:
             return None
@@ -154,24 +137,6 @@ class SelfScaledBFGS:
                 return length, trial
             length = 3 * length if high is None else _interpolate(*low, *high)
         return None
-
-    def _update(self, old: Point, new: Point, length: float) -> None:
-        """H ← (H − Hy·Hyᵀ / yᵀHy + φ·vvᵀ) / τ + ssᵀ / sᵀy, with v as in Broyden's family."""
-        gradient, direction = new.gradient, self.last[1]
-        s, y = length * direction, gradient - old.gradient
-        Hg = self._times(gradient)
-        Hy = Hg + direction
-        sy, yHy, sBs = dot(s, y), dot(y, Hy), -length * dot(s, old.gradient)
-        if not min(sy, yHy) > 0:  # only by rounding
-            self._restart(new)
-            return
-        tau, phi = self.scaling(sBs / sy, yHy / sy, len(s))
-        mixed = -phi / (sy * tau)
-        by_s = ((1 - mixed * yHy) / sy) * s + mixed * Hy
-        by_Hy = mixed * s + ((phi - 1) / (yHy * tau)) * Hy
-        self.factor /= tau
-        self.pending[:] = (s, Hy), (by_s / self.factor[0], by_Hy / self.factor[0])
-        self.last[:] = gradient, Hg / -tau - dot(by_s, gradient) * s - dot(by_Hy, gradient) * Hy
 
 
 def _interpolate(a: float, fa: float, da: float, b: float, fb: float, db: float) -> float:
