@@ -2,11 +2,17 @@ from collections.abc import Callable
 
 from fastmlp._core.records import Array
 
-def stored_size(size: int) -> int: ...
+def stored_shapes(size: int) -> dict[str, tuple[int, ...]]: ...
 
 class InverseHessian:
     def __init__(
-        self, panels: Array, factor: Array, pending: Array, last: Array, threads: int | None
+        self,
+        panels: Array,
+        factor: Array,
+        rank: Array,
+        pending: Array,
+        last: Array,
+        threads: int | None,
     ) -> None: ...
     def restart(self, gradient: Array) -> None: ...
     def aim(self, gradient: Array) -> None: ...

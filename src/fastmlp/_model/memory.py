@@ -58,12 +58,7 @@ def restore(engine: "Engine", family: str, tensors: dict[str, Array], stored: in
 def _bfgs_shapes(size: int) -> dict[str, tuple[int, ...]]:
     from fastmlp._core import inverse_hessian  # on use, as it loads SciPy
 
-    return {
-        "inverse_hessian": (inverse_hessian.stored_size(size),),
-        "factor": (1,),
-        "pending": (2, 2, size),
-        "last": (2, size),
-    }
+    return inverse_hessian.stored_shapes(size)
 
 
 def _consecutive_views(block: Array, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:

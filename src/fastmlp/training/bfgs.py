@@ -21,7 +21,7 @@ _MOST_TRIALS = 40
 
 
 def require_room(parameters: int) -> None:
-    size = 8 * inverse_hessian.stored_size(parameters)
+    size = 8 * inverse_hessian.stored_shapes(parameters)["inverse_hessian"][0]
     if parameters > MOST_PARAMETERS or 2 * size > machine.usable_memory():
         raise ValueError(
             f"this network is too large for BFGS, whose matrix would take {size / 2**30:,.1f} GiB "
@@ -63,8 +63,8 @@ class SelfScaledBFGS:
         if self.iterations == 0:
             return "epochs"
         problem = self.problem
-        matrix, factor, pending, last = problem.state.memory_for("bfgs").arrays().values()
-        self.H = inverse_hessian.InverseHessian(matrix, factor, pending, last, problem.threads)
+        matrix, factor, rank, pending, last = problem.state.memory_for("bfgs").arrays().values()
+        self.H = inverse_hessian.InverseHessian(matrix, factor, rank, pending, last, problem.threads)
         self.gradient, self.direction = last
         point = None
         with SerialBlas():

@@ -65,6 +65,7 @@ cdef enum:
     AVERAGING_INTERVAL = 8  # steps between updates of the weights' moving average
     WIDEST_ROTATION = 513  # beyond this, a side's eigenbasis costs SOAP more than it saves
     TRIANGLE_PANEL_ROWS = 16  # of BFGS's matrix. Saved files depend on this.
+    PENDING_RANK = 16  # of the updates that wait to be added to it. So do saved files.
     TRIANGLE_RANGES = 8  # of panels, for the threads to share
 
 
