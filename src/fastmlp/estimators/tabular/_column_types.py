@@ -95,6 +95,9 @@ class Column:
         raise ValueError(f"at fit the column held {self.kind}s{spelling}. Convert this to one.")
 
     def code(self, value: Any) -> int:
+        is_label = type(value) is str and self.kind == "category"
+        if is_label and (code := self.codes.get(_levels.digest(value), 0)) > 0:
+            return code  # Spelled as at fit, as most are.
         return _levels.find(self.codes, self.word(value))
 
     def word(self, value: Any) -> Any:

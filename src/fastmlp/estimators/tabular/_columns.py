@@ -59,7 +59,8 @@ class Schema:
     def read(self, X: Any, is_training: bool = False) -> Features:
         """Read ``X``: by name, ignoring other columns, if both tables have names; else in order."""
         frame = open_frame(X)
-        place = _headers.find_columns(self.columns, frame)
+        is_as_at_fit = frame.names is not None and frame.names == self.names
+        place = self._places if is_as_at_fit else _headers.find_columns(self.columns, frame)
         numbers, codes = self._read_rows(frame, place) or self._read_columns(frame, place)
         if not is_training:
             blanks = _drift.find(self.numeric, numbers, self.coded, codes)
@@ -106,12 +107,13 @@ class Schema:
             numbers, codes = features = self._blank_features(frame.n_rows)
             with suppress(TypeError, ValueError):
                 for at, row in enumerate(frame.rows()):
+                    cells = numbers[:, at].data  # quicker to write to than an array
                     for slot, column in self.numeric.items():
                         value = row[place[column.name]]
                         if column.wording:
                             numbers[slot : slot + column.width, at] = column.wording.score(value)
                         else:
-                            numbers[slot, at] = column.number(value)
+                            cells[slot] = column.number(value)
                     codes[:, at] = [column.code(row[place[column.name]]) for column in self.coded]
                 return features
         return None
@@ -125,6 +127,10 @@ class Schema:
         for slot, column in enumerate(self.coded):
             codes[slot] = column.read_codes(frame.column(place[column.name]))
         return features
+
+    @cached_property
+    def _places(self) -> dict[str | int, int]:
+        return {column.name: at for at, column in enumerate(self.columns)}
 
     @cached_property
     def _dates(self) -> list[int]:

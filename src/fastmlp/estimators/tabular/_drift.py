@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from math import isnan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +31,9 @@ def find(
     numeric: dict[int, Column], numbers: NDArray[Any], coded: list[Column], codes: NDArray[Any]
 ) -> list[Blanks]:
     """The blanks in a table that was read into one row of an array for each column."""
+    if codes.shape[1] == 1 and _is_usual(numeric, numbers.ravel().tolist(), codes.ravel().tolist()):
+        return []  # This spares a lone row most of its cost.
     gaps = np.isnan(numbers)
-    if codes.shape[1] == 1 and not gaps.any():  # This spares a lone row most of its cost.
-        pairs = zip(coded, codes.ravel().tolist(), strict=True)
-        if all(_levels.UNKNOWN < code != column.missing_code for column, code in pairs):
-            return []
     slots = [slot for slot in gaps.any(axis=1).nonzero()[0] if slot in numeric]
     blanks = [Blanks(numeric[slot], gaps[slot], False) for slot in slots]
     missing = np.array([one.missing_code if one.kind == "category" else -1 for one in coded])
@@ -78,6 +77,12 @@ def report(
         row = int(per_row.argmax())
         names = [name for name, rows in unheard_of if rows[row]]
         tell(f"Row {row} of X has little to predict from: {names} are missing or unseen at fit.")
+
+
+def _is_usual(numeric: dict[int, Column], numbers: list[float], codes: list[int]) -> bool:
+    """Whether a row has known levels, and gaps only where the fit had some."""
+    new_gaps = [at for at, column in numeric.items() if not column.gaps and isnan(numbers[at])]
+    return not new_gaps and min(codes, default=1) > _levels.UNKNOWN
 
 
 def _words_for_null(column: Column) -> list[str]:

@@ -15,7 +15,7 @@ from ._messages import tell
 def find_columns(columns: Sequence[Column], frame: Frame) -> dict[str | int, int]:
     """Where each of the fit's columns is in the frame. An empty one need not be there."""
     names = [column.name for column in columns]
-    if frame.names is None or isinstance(names[0], int) or frame.names == names:
+    if frame.names is None or isinstance(names[0], int):
         if frame.n_columns != len(names):
             raise ValueError(
                 f"X has {frame.n_columns} features, but fastmlp is expecting {len(names)} "
