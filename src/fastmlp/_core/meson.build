@@ -46,6 +46,7 @@ c_args = [
     # A matrix passed to a function goes through memory, and stalls a small network's every layer.
     '--param=inline-unit-growth=400',
     '--param=max-inline-insns-single=500',
+    '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign',  # `rep stos` starts slowly
     '-Wno-attributes',  # a function in a .pxd file has to say `inline`, even one that is `outlined`
     '-Wno-psabi',
     '-Wno-unused-but-set-variable',  # what is left of a `check` in a release build

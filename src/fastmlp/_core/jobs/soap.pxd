@@ -12,8 +12,8 @@ from fastmlp._core.jobs.update cimport ADAM, Rule, Step, plan_step, update
 from fastmlp._core.linalg.blas cimport find_eigenvectors, lapack_bytes, orthonormalise_rows
 from fastmlp._core.linalg.gemm cimport BLAS, MICROKERNEL, blas_pays, multiply
 from fastmlp._core.linalg.matrix cimport (
-    PADDED, TRANSPOSED, Arena, Matrix, Product, Span, depth_of, dot, fill_rows, intp, new_product,
-    over_rows, row, some_rows, stride_for, take, take_bytes, take_matrix,
+    PADDED, TRANSPOSED, Arena, Matrix, Product, Span, depth_of, dot, fill_rows, intp, row,
+    set_product, set_sum_over_rows, some_rows, stride_for, take, take_bytes, take_matrix,
 )
 from fastmlp._core.linalg.packing cimport copy, copy_row, transpose
 from fastmlp._core.linalg.source cimport all_finite
@@ -117,35 +117,37 @@ cdef inline void scale_matrix(Matrix matrix, double factor) noexcept nogil:
             store(row(matrix, i) + j, load(row(matrix, i) + j) * splat(factor))
 
 
-cdef inline void multiply_dense(const Soap* soap, Product product) noexcept nogil:
-    large = blas_pays(soap.blas_speed, product.out.rows, depth_of(&product), product.out.columns, 0)
-    multiply(&product, BLAS if large else MICROKERNEL)
+cdef inline void multiply_dense(const Soap* soap, Product* product) noexcept nogil:
+    large = blas_pays(soap.blas_speed, product.out.rows, depth_of(product), product.out.columns, 0)
+    multiply(product, BLAS if large else MICROKERNEL)
 
 
 cdef inline void add_to_covariance(const Soap* soap, const Side* side, double decay) noexcept nogil:
     if not side.basis.rows:
         return
     scale_matrix(side.covariance, decay)
-    product = over_rows(side.covariance, soap.gradient, soap.gradient, True)
+    cdef Product product
+    set_sum_over_rows(&product, side.covariance, soap.gradient, soap.gradient, True)
     if side.is_left:
         product.left_transposed, product.right_form = False, TRANSPOSED
-    multiply_dense(soap, product)
+    multiply_dense(soap, &product)
 
 
 cdef inline void rotate(Soap* soap, Matrix* matrix, Matrix* spare, bint back) noexcept nogil:
     """Into the eigenbases, or out of them. The two matrices may swap their memory."""
+    cdef Product product
     for i in range(2):
         side = &soap.sides[i]
         if not side.basis.rows:
             continue
         if side.is_left:
-            product = new_product(spare[0], side.basis, matrix[0], PADDED)
+            set_product(&product, spare[0], side.basis, matrix[0], PADDED)
             product.left_transposed = back
         else:
-            product = new_product(spare[0], matrix[0], side.basis, TRANSPOSED)
+            set_product(&product, spare[0], matrix[0], side.basis, TRANSPOSED)
             if back:
                 product.right_form = PADDED
-        multiply_dense(soap, product)
+        multiply_dense(soap, &product)
         matrix[0], spare[0] = spare[0], matrix[0]
 
 
@@ -175,7 +177,9 @@ cdef inline void iterate_basis(const Soap* soap, const Side* side) noexcept nogi
     """One power iteration, with the vectors in order of falling eigenvalue."""
     basis, grown = side.basis, side.basis
     grown.data = soap.square
-    multiply_dense(soap, new_product(grown, basis, side.covariance, PADDED))
+    cdef Product product
+    set_product(&product, grown, basis, side.covariance, PADDED)
+    multiply_dense(soap, &product)
     cdef intp place
     for i in range(basis.rows):
         soap.strengths[i], place = dot(row(grown, i), row(basis, i), basis.columns), i

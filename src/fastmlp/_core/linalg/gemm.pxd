@@ -13,7 +13,7 @@ from fastmlp._core.linalg.blas cimport multiply_by_blas
 from fastmlp._core.linalg.dots cimport multiply_by_dots
 from fastmlp._core.linalg.matrix cimport (
     PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of,
-    intp, new_product, right_part, share, some_columns, some_rows,
+    intp, right_part, set_product, share, some_columns, some_rows,
 )
 from fastmlp._core.linalg.microkernel cimport multiply_by_microkernel
 from fastmlp._core.linalg.packing cimport pack
@@ -112,8 +112,8 @@ cdef inline outlined multiply_packing(const Product* p) noexcept nogil:
             steps = Span(k, min(<intp>PACKED_DEPTH, depth - k))
             tile = pack(right_part(p, steps, columns), p.right_form, <real*>room)
             ahead = fetch_of(next_tile(p, steps, columns))
-            part = new_product(
-                some_columns(p.out, columns), some_columns(p.left, steps), tile, PADDED)
+            set_product(
+                &part, some_columns(p.out, columns), some_columns(p.left, steps), tile, PADDED)
             part.accumulate, part.ahead = k > 0 or p.accumulate, &ahead
             if p.bias and not k:
                 part.bias = p.bias + j

@@ -112,13 +112,20 @@ cdef inline Claim claim_of(Matrix matrix) noexcept nogil:
     return Claim(<char*>matrix.data, matrix.stride * size, matrix.columns * size, matrix.rows, 0)
 
 
-cdef inline Product new_product(Matrix out, Matrix left, Matrix right, Form form) noexcept nogil:
-    return Product(out, left, False, right, form, NULL, False, NULL, NULL)
+cdef inline void set_product(
+    Product* p, Matrix out, Matrix left, Matrix right, Form form
+) noexcept nogil:
+    # In place: the copy of a struct that was just written waits for every one of its stores.
+    p.out, p.left, p.left_transposed, p.right, p.right_form = out, left, False, right, form
+    p.bias, p.accumulate, p.ahead, p.claim = NULL, False, NULL, NULL
 
 
-cdef inline Product over_rows(Matrix out, Matrix left, Matrix right, bint add) noexcept nogil:
-    """leftᵀ · right: a sum over the rows of both."""
-    return Product(out, left, True, right, PADDED, NULL, add, NULL, NULL)
+cdef inline void set_sum_over_rows(
+    Product* p, Matrix out, Matrix left, Matrix right, bint accumulate
+) noexcept nogil:
+    """leftᵀ · right."""
+    set_product(p, out, left, right, PADDED)
+    p.left_transposed, p.accumulate = True, accumulate
 
 
 cdef inline intp depth_of(const Product* p) noexcept nogil:

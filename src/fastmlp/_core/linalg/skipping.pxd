@@ -7,8 +7,8 @@
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.linalg.matrix cimport (
-    PADDED, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of, intp, over_rows, padded,
-    right_part, row, share, some_columns, some_rows, sums_so_far,
+    PADDED, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of, intp, padded, right_part,
+    row, set_sum_over_rows, share, some_columns, some_rows, sums_so_far,
 )
 from fastmlp._core.linalg.packing cimport pack, transpose
 from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
@@ -150,7 +150,7 @@ cdef inline outlined multiply_skipping_right(const Product* p) noexcept nogil:
         sums = Matrix(<real*>room, out.columns, out.rows, padded(out.rows) + LANES)
         if p.accumulate:
             transpose(out, sums)
-        turned = over_rows(sums, some_columns(p.right, columns), p.left, p.accumulate)
+        set_sum_over_rows(&turned, sums, some_columns(p.right, columns), p.left, p.accumulate)
         turned.claim = p.claim
         multiply_skipping(&turned)
         transpose(sums, out)

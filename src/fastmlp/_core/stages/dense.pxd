@@ -15,7 +15,7 @@ from fastmlp._core.linalg.gemm cimport (
 )
 from fastmlp._core.linalg.matrix cimport (
     PADDED, TRANSPOSED, Form, Matrix, Product, Span, ceil_div, claim_of, fill_rows, intp,
-    new_product, over_rows, right_part, some_columns,
+    right_part, set_product, set_sum_over_rows, some_columns,
 )
 from fastmlp._core.linalg.source cimport all_finite, fetch_rows
 from fastmlp._core.linalg.sparse cimport sparse_forward, sparse_gradient
@@ -78,7 +78,8 @@ cdef inline void dense_push_forward(
 ) noexcept nogil:
     """out = some columns of inputs · W, plus `bias` unless that is NULL."""
     stage = &common.net.stages[index]
-    product = new_product(out, inputs, stage.groups[0].values, stage.form)
+    cdef Product product
+    set_product(&product, out, inputs, stage.groups[0].values, stage.form)
     product.bias, product.ahead, product.claim = bias, ahead, claim
     multiply_by_weights(common, index, &product, columns, False)
 
@@ -89,7 +90,8 @@ cdef inline void dense_pull_back(
     """out = some columns of deltas · Wᵀ."""
     stage = &common.net.stages[index]
     cdef Form form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
-    product = new_product(out, deltas, stage.groups[0].values, form)
+    cdef Product product
+    set_product(&product, out, deltas, stage.groups[0].values, form)
     multiply_by_weights(common, index, &product, columns, True)
 
 
@@ -149,7 +151,9 @@ cdef inline void weight_gradient(
     left, right = values_of(block, index), slopes_of(block, index + 1)
     if common.net.stages[index].form == TRANSPOSED:
         left, right = right, left
-    product = over_rows(out, some_columns(left, rows), some_columns(right, columns), accumulate)
+    cdef Product product
+    set_sum_over_rows(
+        &product, out, some_columns(left, rows), some_columns(right, columns), accumulate)
     product.claim = block.claim
     multiply(&product, BLAS if blas_gradient_tiles(common, index) else loops_of(common))
 
@@ -160,5 +164,6 @@ cdef inline void bias_gradient(
     cdef real one = 1
     deltas = some_columns(slopes_of(block, index + 1), columns)
     ones = Matrix(&one, deltas.rows, 1, 0)
-    product = over_rows(out, ones, deltas, accumulate)
+    cdef Product product
+    set_sum_over_rows(&product, out, ones, deltas, accumulate)
     multiply(&product, MICROKERNEL)
