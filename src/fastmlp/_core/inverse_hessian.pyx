@@ -60,7 +60,7 @@ def stored_shapes(intp size):
 
 @cython.final
 cdef class InverseHessian:
-    """It works in the arrays of an optimizer's memory, and keeps nothing else between calls."""
+    """It works in the arrays of `stored_shapes`, and keeps nothing else between calls."""
 
     cdef double[::1] panels, factor, rank
     cdef double[:, :, ::1] pending
@@ -68,11 +68,10 @@ cdef class InverseHessian:
     cdef intp size
     cdef object threads
 
-    def __init__(self, panels, factor, rank, pending, last, threads):
-        if rank[0] not in range(0, PENDING_RANK + 1, 2):
-            raise ValueError(f"the saved state of BFGS is damaged: its rank is {rank[0]}")
-        self.panels, self.factor, self.rank = panels, factor, rank
-        self.pending, self.last = pending, last
+    def __init__(self, parts, threads):
+        self.panels, self.factor, self.rank, self.pending, self.last = parts
+        if self.rank[0] not in range(0, PENDING_RANK + 1, 2):
+            raise ValueError(f"the saved state of BFGS is damaged: its rank is {self.rank[0]}")
         self.size, self.threads = self.last.shape[1], threads
         self.sums = np.empty((TRIANGLE_RANGES, self.size))
 

@@ -63,9 +63,9 @@ class SelfScaledBFGS:
         if self.iterations == 0:
             return "epochs"
         problem = self.problem
-        matrix, factor, rank, pending, last = problem.state.memory_for("bfgs").arrays().values()
-        self.H = inverse_hessian.InverseHessian(matrix, factor, rank, pending, last, problem.threads)
-        self.gradient, self.direction = last
+        parts = list(problem.state.memory_for("bfgs").arrays().values())
+        self.H = inverse_hessian.InverseHessian(parts, problem.threads)
+        self.gradient, self.direction = parts[-1]
         point = None
         with SerialBlas():
             for _ in range(self.iterations):
