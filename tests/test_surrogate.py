@@ -105,6 +105,28 @@ def test_outputs_over_many_decades_are_right_at_both_ends(sign, rng):
     assert np.median(abs(fit(X[:2000], y[:2000])(X[2000:]) / y[2000:] - 1)) < 2e-3
 
 
+def test_one_output_with_a_vanishing_tail_does_not_explode():
+    def profile(X):
+        centre, width, wave = X.T[:, :, None]
+        x = np.linspace(0, 1, 30)
+        return np.exp(-np.square((x - centre) / width)) + np.sin(wave * x)
+
+    for seed in range(4):
+        X = np.random.default_rng(seed).uniform([0.3, 0.07, 1], [0.7, 0.3, 3], (5050, 3))
+        assert error(fit(X[:50], profile(X[:50]), seed=seed), profile, X[50:]) < 0.5
+
+
+@pytest.mark.parametrize("rows", [700, 3000])
+def test_a_trajectory(rows, rng):
+    def swing(X):
+        decay, pace, phase = X.T[:, :, None]
+        t = np.linspace(0.2, 3, 16)
+        return np.exp(-decay * t) * np.cos(pace * t + phase)
+
+    X = rng.uniform([0.1, 1, 0], [1, 3, 2], (rows + 2000, 3))
+    assert error(fit(X[:rows], swing(X[:rows])), swing, X[rows:]) < 0.015
+
+
 @pytest.mark.parametrize("rows", [200, 3000])
 def test_noise_is_averaged_out(rows, rng):
     X, spread = inputs(rows), bowl(inputs(rows)).std()

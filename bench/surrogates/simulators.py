@@ -125,6 +125,23 @@ def predators(prey: Array, hunters: Array, births: Array, deaths: Array) -> Arra
     return _runge_kutta(lambda x, y: (x * (births - y), y * (x - deaths)), (prey, hunters), 6)
 
 
+def epidemic(contact: Array, recovery: Array, seeded: Array) -> Array:
+    """The susceptible and the infected shares of a population."""
+    return _runge_kutta(
+        lambda s, i: (-contact * s * i, (contact * s - recovery) * i), (1 - seeded, seeded), 40
+    )
+
+
+def projectile(speed: Array, angle: Array, drag: Array, wind: Array) -> Array:
+    """The velocity of a ball, under quadratic drag."""
+
+    def rates(u: Array, v: Array) -> tuple[Array, Array]:
+        resistance = drag * np.hypot(u - wind, v)
+        return -resistance * (u - wind), -resistance * v - 9.81
+
+    return _runge_kutta(rates, (speed * np.cos(angle), speed * np.sin(angle)), 4)
+
+
 def hartmann(*inputs: Array) -> Array:
     """Four narrow wells in three dimensions."""
     widths = [[3, 10, 30], [0.1, 10, 35]] * 2
@@ -157,13 +174,15 @@ DEVELOPMENT = (
     Simulator(ishigami, [(-np.pi, np.pi)] * 3),
     Simulator(reactor, [(300, 500), (5e4, 8e4), (1, 1000), (0.1, 5)]),
     Simulator(beam, [(0.2, 2), (1, 2), (0.8, 1.5), (1, 2), (4, 12)]),
+    Simulator(predators, [(0.5, 2), (0.5, 2), (0.7, 1.5), (0.7, 1.5)]),
+    Simulator(epidemic, [(0.2, 0.8), (0.05, 0.2), (0.001, 0.02)]),
 )  # fmt: skip
 
 # Never used to choose anything.
 KEPT_ASIDE = (
     Simulator(wing, [(150, 200), (220, 300), (6, 10), (-10, 10), (16, 45), (0.5, 1), (0.08, 0.18),
                      (2.5, 6), (1700, 2500), (0.025, 0.08)]),
-    Simulator(predators, [(0.5, 2), (0.5, 2), (0.7, 1.5), (0.7, 1.5)]),
+    Simulator(projectile, [(10, 60), (0.2, 1.3), (0.002, 0.05), (-10, 10)]),
     Simulator(hartmann, [(0, 1)] * 3),
     Simulator(pipe, [(0.005, 0.2), (0.05, 0.4), (1e-6, 1e-3), (5e-7, 2e-6), (10, 1000)]),
 )  # fmt: skip

@@ -14,6 +14,7 @@ from ._units import Units
 _MOST_ROWS, _MOST_TERMS, _MOST_SWITCHES = 600, 150, 24
 # In the logarithm of the error: how much better a logarithm must fit to be taken.
 _INPUT_MARGIN, _OUTPUT_MARGIN = 0.05, 0.15
+_MOST_DOUBT = 0.3  # the error that a network may be expected to leave in an output's logarithm
 
 
 def choose_units(
@@ -54,6 +55,10 @@ def choose_units(
             best, least = trial, found
     logged = np.zeros(len(matters), bool)
     logged[matters] = errors(best).argmin(axis=0)
+    # An error in a logarithm comes back as a factor, which from few runs could be thousands.
+    misses = np.exp(_log_errors(np.where(best, bent, plain)[:, varies], targets)).reshape(2, -1)[1]
+    doubts = misses * outputs[1].deviations[matters] * np.sqrt(min(len(misses), 32) / len(X))
+    logged[matters] &= doubts < _MOST_DOUBT
     return inputs[0].where(best, inputs[1]), outputs[0].where(logged, outputs[1])
 
 

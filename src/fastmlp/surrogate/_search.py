@@ -19,6 +19,7 @@ from ._members import Member, Workshop
 from ._problem import Problem
 
 _FEW_RUNS, _PLENTY_OF_RUNS = 1000, 15_000
+_SCARCE_RUNS = 4000  # with fewer, the weights decay faster
 _FOLDS = 6
 _MOST_HELD_OUT = 4000
 _MOST_MEMBERS = 4
@@ -27,6 +28,8 @@ _ROWS_PER_SECOND = 2000
 _LONG_SECONDS = 20  # from which wider networks pay
 # After the trial: a loss from which BFGS gains decades, and a ratio that calls for capacity.
 _EASY_LOSS, _CAPACITY_GAP = 2e-3**2, 16
+_OVERFITTING = 5  # the held-out loss over the training loss
+_FEW_OUTPUTS = 4  # More, as of a trajectory, tell more in each run and ask more of a network.
 
 
 class Search:
@@ -44,6 +47,8 @@ class Search:
         self.workshop = Workshop(problem, budget, threads, rng, self._is_good_enough)
         self.order = rng.permutation(len(problem.runs.X))
         self.has_folds = len(self.order) < _FEW_RUNS
+        self.scarcity = max(_SCARCE_RUNS / len(self.order), 1) ** 2
+        self.has_many_outputs = problem.n_outputs > _FEW_OUTPUTS
         self.members: list[Member] = []
         self._has_arrived = False
 
@@ -67,6 +72,11 @@ class Search:
         middle = max(width, 8 * math.ceil(max(first, last) / 16))
         return [first, *[middle] * (depth - 2), last]
 
+    def _deep(self, width: int, depth: int) -> list[int]:
+        """For SOAP alone, which can afford several units for each output."""
+        *inner, last = self._hidden(width, depth)
+        return [*inner, max(last, min(8 * math.ceil(self.problem.n_outputs / 2), 2 * width))]
+
     def _enlist(self, hidden: Sequence[int], rows: Array, held_out: Array) -> Member:
         self.members.append(self.workshop.new_member(hidden, rows, held_out))
         return self.members[-1]
@@ -75,11 +85,16 @@ class Search:
         workshop, budget = self.workshop, self.budget
         folds = np.array_split(self.order, min(_FOLDS, len(self.order)))
         splits = [(np.setdiff1d(self.order, fold), np.sort(fold)) for fold in folds]
-        members = [self._enlist(self._hidden(16, 3), *split) for split in splits]
-        if members[0].network.size > _LARGEST_FOR_BFGS:
+        is_rich = self.has_many_outputs and 2 * len(self.order) >= _FEW_RUNS
+        hidden = self._deep(24, 5) if is_rich else self._hidden(16, 3)
+        members = [self._enlist(hidden, *split) for split in splits]
+        if is_rich or members[0].network.size > _LARGEST_FOR_BFGS:
             workshop.descend(members, budget.left, 64, 0.02, 0.02, most_steps=20_000)
             return
-        workshop.descend(members, 0.15 * budget.left, 64, 0.02, 0.2, most_steps=1500)
+        # From few values a very smooth start is best, if BFGS has the time to add the detail.
+        decay = max(min(200 / len(self.order), budget.left / 5, 0.6), 0.2)
+        decay = decay if self.problem.data.jacobians is None else 0.2
+        workshop.descend(members, 0.15 * budget.left, 64, 0.02, decay, most_steps=1500)
         for done, member in enumerate(members):
             if not self._has_arrived:
                 workshop.polish(member, budget.left / (len(members) - done))
@@ -90,12 +105,16 @@ class Search:
         split = rows, held_out = np.sort(self.order[count:]), np.sort(self.order[:count])
         hidden = self._hidden(24 if budget.left > _LONG_SECONDS else 16, 4)
         small, large = self._enlist(hidden, *split), self._enlist(self._hidden(32, 5), *split)
-        workshop.descend([small, large], 0.14 * budget.left, 256, 0.015, 0.005, most_steps=20_000)
+        decay = 0.005 * self.scarcity
+        workshop.descend([small, large], 0.14 * budget.left, 256, 0.015, decay, most_steps=20_000)
         if self._has_arrived:
             return
         of_small, of_large = (workshop.loss(one.network, held_out) for one in (small, large))
-        is_easy = min(of_small, of_large) < _EASY_LOSS
+        simplicity = min(_FEW_OUTPUTS / self.problem.n_outputs, 1) ** 2
+        is_easy = min(of_small, of_large) < _EASY_LOSS * simplicity
         lacks_data = len(rows) < _PLENTY_OF_RUNS and of_small < _CAPACITY_GAP * of_large
+        if lacks_data and self.has_many_outputs:
+            lacks_data = of_large > _OVERFITTING * workshop.loss(large.network, rows)
         if small.network.size > _LARGEST_FOR_BFGS or not (is_easy or lacks_data):
             self._grow(rows, held_out)
             return
@@ -109,14 +128,15 @@ class Search:
             if self._has_arrived or budget.left < 0.2 * budget.total:
                 return
             member = self._enlist(hidden, *split)
-            workshop.descend([member], 0.15 * budget.left, 128, 0.02, 0.02, most_steps=8000)
+            workshop.descend([member], 0.15 * budget.left, 128, 0.02, 4 * decay, most_steps=8000)
             workshop.polish(member, budget.left)
 
     def _grow(self, rows: Array, held_out: Array) -> None:
         has_plenty = len(rows) >= _PLENTY_OF_RUNS
-        hidden = self._hidden(48 if has_plenty and self.budget.left > _LONG_SECONDS else 32, 6)
+        hidden = self._deep(48 if has_plenty and self.budget.left > _LONG_SECONDS else 32, 6)
         members = [self._enlist(hidden, rows, held_out) for _ in range(2)]
-        self.workshop.descend(members, self.budget.left, 256, 0.01, 0 if has_plenty else 0.01)
+        decay = 0 if has_plenty else 0.01 * math.sqrt(self.scarcity)
+        self.workshop.descend(members, self.budget.left, 256, 0.01, decay)
 
     def _select(self) -> list[Member]:
         """The few best, as many as help."""
