@@ -223,17 +223,20 @@ def test_threads_and_the_form_of_the_data_change_no_bit(threads, fitted):
 @pytest.mark.parametrize("phase", ["descend", "polish"])
 def test_ctrl_c_leaves_the_best_model_so_far(phase, monkeypatch):
     usual, timer = getattr(_members.Workshop, phase), threading.Timer(0.1, _thread.interrupt_main)
+    X, held_out = inputs(2000), []
 
-    def interrupted(*arguments, **options):
+    def interrupted(workshop, members, *arguments, **options):
+        held_out.extend((members[0] if phase == "descend" else members).held_out)
         timer.start()
-        usual(*arguments, **options)
+        usual(workshop, members, *arguments, **options)
         timer.join()
 
     monkeypatch.setattr(_members.Workshop, phase, interrupted)
     model = fm.Surrogate(time_limit=3)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(inputs(2000), bowl(inputs(2000)))
-    assert model.error_ == pytest.approx(error(model, bowl), rel=0.6)
+        model.fit(X, bowl(X))
+    misses = (model(X) - bowl(X))[held_out] / bowl(X).std()
+    assert model.error_ == pytest.approx(np.sqrt(np.mean(misses**2)), rel=1e-4)
 
 
 def test_files_and_pickles(fitted, tmp_path):

@@ -107,7 +107,7 @@ class Schema:
             numbers, codes = features = self._blank_features(frame.n_rows)
             with suppress(TypeError, ValueError):
                 for at, row in enumerate(frame.rows()):
-                    cells = numbers[:, at].data  # quicker to write to than an array
+                    cells: Any = numbers[:, at].data  # quicker to write to than an array
                     for slot, column in self.numeric.items():
                         value = row[place[column.name]]
                         if column.wording:
