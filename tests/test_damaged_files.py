@@ -127,3 +127,12 @@ def test_wrong_contents_are_refused_or_do_no_harm(kind, path, rng):
             with suppress(ValueError, TypeError):  # as when a column or a setting has changed
                 use(loaded)
     assert refused > CASES / 3
+
+
+def test_a_classifier_without_labels_is_refused(path):
+    KINDS["classifier"]()[0].save(path)
+    kind, settings, arrays, _ = archive.read(path)
+    settings["classes"]["values"] = []
+    archive.write(path, kind, settings, arrays)
+    with pytest.raises(ValueError, match="no labels"):
+        fm.load(path)

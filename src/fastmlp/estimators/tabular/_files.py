@@ -203,4 +203,6 @@ def _restore_labels(dtype: str, values: list[Any]) -> Array:
     # A dtype with a size of its own could ask for any amount of memory.
     if dtype != "str" and np.dtype(dtype).kind not in "biufmMO":
         raise ValueError(f"its labels have the unknown type {dtype!r:.40}")
+    if not values:
+        raise ValueError("it has no labels")
     return np.array(values, dtype).reshape(len(values))
