@@ -32,10 +32,12 @@ def choose_units(
     widths = np.array([np.log(abs(units.widths(y[rows])[:, matters])).mean(0) for units in outputs])
     widths[1] += _OUTPUT_MARGIN
 
-    def errors(switched: Array) -> Array:
+    def standard_errors(switched: Array) -> Array:
         """Of each output as it is, and of its logarithm."""
-        found = _log_errors(np.where(switched, bent, plain)[:, varies], targets)
-        found = found.reshape(2, -1) + widths
+        return _log_errors(np.where(switched, bent, plain)[:, varies], targets).reshape(2, -1)
+
+    def in_raw_units(errors: Array) -> Array:
+        found = errors + widths
         return np.asarray(found.mean(axis=1, keepdims=True) if together else found)
 
     # Inputs that are spread over decades need theirs, whatever a quadratic makes of it.
@@ -44,7 +46,8 @@ def choose_units(
     free = np.flatnonzero(varies & has_one_sign & ~needed)
 
     def cost(switched: Array) -> float:
-        return float(errors(switched).min(axis=0).mean() + _INPUT_MARGIN * switched.any())
+        errors = in_raw_units(standard_errors(switched))
+        return float(errors.min(axis=0).mean() + _INPUT_MARGIN * switched.any())
 
     # A power law shows only once all its factors are switched, so that is the other start.
     best = min([needed, needed | (varies & has_one_sign)], key=cost)
@@ -53,10 +56,10 @@ def choose_units(
         trial = best ^ (np.arange(len(best)) == column)
         if (found := cost(trial)) < least - (_INPUT_MARGIN if trial[column] else -0.01):
             best, least = trial, found
-    logged = np.zeros(len(matters), bool)
-    logged[matters] = errors(best).argmin(axis=0)
+    errors, logged = standard_errors(best), np.zeros(len(matters), bool)
+    logged[matters] = in_raw_units(errors).argmin(axis=0)
     # An error in a logarithm comes back as a factor, which from few runs could be thousands.
-    misses = np.exp(_log_errors(np.where(best, bent, plain)[:, varies], targets)).reshape(2, -1)[1]
+    misses = np.exp(errors[1])
     doubts = misses * outputs[1].deviations[matters] * np.sqrt(min(len(misses), 32) / len(X))
     logged[matters] &= doubts < _MOST_DOUBT
     return inputs[0].where(best, inputs[1]), outputs[0].where(logged, outputs[1])
