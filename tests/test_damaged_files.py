@@ -11,6 +11,7 @@ import pytest
 
 import fastmlp as fm
 from fastmlp.io import archive
+from support import examples
 
 CASES = int(os.environ.get("FASTMLP_FUZZ_CASES", "300"))
 ODD = [None, -1, 0, 2**70, 1.5, 10**6, "", "adam", "text", [], {}, ["relu"] * 10**3, {"seed": 1}]
@@ -28,7 +29,11 @@ RENTS = np.exp(3 * X[:, 1].round() + np.sin(7 * TABLE["shop"]))
 def trained(optimizer):
     net = fm.MLP([2, 3, 1], "tanh", seed=0)
     net.fit(X, X[:, 0], epochs=2, optimizer=optimizer)
-    return net, lambda loaded: loaded.fit(X, X[:, 0], epochs=1, optimizer=optimizer)
+
+    def train_on(loaded):
+        assert np.isfinite(loaded.fit(*examples(loaded, 3), epochs=1, optimizer=optimizer).loss[0])
+
+    return net, train_on
 
 
 def surrogate():
@@ -106,11 +111,14 @@ def test_changed_bytes_are_refused_or_change_nothing(source, path, rng):
         KINDS[source]()[0].save(path)
     content = (path if source in KINDS else source).read_bytes()
     path.write_bytes(content)
-    original = archive.read(path)
+    original, refused = archive.read(path), 0
     for _ in range(CASES):
         path.write_bytes(mutate_bytes(content, rng))
-        if load_or_refuse(path) is not None:
+        if load_or_refuse(path) is None:
+            refused += 1
+        else:
             np.testing.assert_equal(archive.read(path)[:3], original[:3])
+    assert refused > 0.8 * CASES
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -124,7 +132,8 @@ def test_wrong_contents_are_refused_or_do_no_harm(kind, path, rng):
             if (loaded := load_or_refuse(path)) is None:
                 refused += 1
                 continue
-            with suppress(ValueError, TypeError):  # as when a column or a setting has changed
+            # A network has to train on. Another model's columns or settings may have changed.
+            with suppress(*(() if isinstance(model, fm.MLP) else (ValueError, TypeError))):
                 use(loaded)
     assert refused > CASES / 3
 
