@@ -55,6 +55,9 @@ cdef extern from * nogil:
     #define set_float_mode(mode)
     #endif
     """
+    # It starts a pair of cache lines, which processors fetch together.
+    ctypedef uint64_t spaced_word "__attribute__((aligned(128))) uint64_t"
+
     uint64_t atomic_load "ATOMIC_LOAD"(uint64_t* at)
     void atomic_store "ATOMIC_STORE"(uint64_t* at, uint64_t x)
     uint64_t atomic_swap "ATOMIC_SWAP"(uint64_t* at, uint64_t x)

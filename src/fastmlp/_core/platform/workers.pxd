@@ -11,7 +11,7 @@ cdef struct Team:
     bint holds_gil
     bint flush_subnormals
     bint calls_blas
-    bint defers_signals  # while the parameters are half updated
+    int defers_signals  # the reasons why a handler would not see the parameters between two steps
     uint64_t callers_mode
     uint64_t stopped
     double next_poll

@@ -16,7 +16,7 @@ from libc.string cimport memset
 from fastmlp._core.platform.blas_threads cimport Hold, hold_blas, hold_in_worker, release_blas
 from fastmlp._core.platform.system cimport (
     FLUSH_SUBNORMALS, atomic_add, atomic_load, atomic_replace, atomic_store, atomic_swap,
-    float_mode, give_way, relax, seconds, set_float_mode,
+    float_mode, give_way, relax, seconds, set_float_mode, spaced_word,
 )
 from fastmlp._core.platform.tuning cimport POLL_MILLISECONDS, SPIN_MICROSECONDS, WORK_PER_THREAD
 
@@ -36,25 +36,21 @@ cdef uint64_t INDEX_MASK = (1ULL << INDEX_BITS) - 1
 
 
 cdef struct Slot:
-    # The team's size, the end of the range and its next task, in one word. Claiming a task thus
-    # proves that the job is still running and that the claimant belongs to its team.
-    uint64_t tasks
-    uint64_t asleep
-    PyThread_type_lock alarm
-    char own_cache_lines[104]
-
-
-cdef struct Pool:
-    Slot slots[MOST_THREADS]
+    # All that passes between the caller and a worker lies in one cache line, since each line that
+    # crosses costs a round trip. The first word has the team's size, the end of the range and its
+    # next task. Claiming a task thus proves that the job is still running, and that the claimant
+    # belongs to its team.
+    spaced_word tasks
+    uint64_t unfinished
     Task task
     void* job
     uint64_t mode
     bint calls_blas
-    char own_cache_lines[104]
-    uint64_t finished
+    uint64_t asleep
+    PyThread_type_lock alarm
 
 
-cdef Pool pool
+cdef Slot slots[MOST_THREADS]
 # The GIL guards these three.
 cdef int started = 1
 cdef int callers = 0
@@ -64,7 +60,7 @@ cdef bint pool_in_use = False
 def forget_workers():
     """Start afresh in a forked child, where only the forking thread exists."""
     global started, callers, pool_in_use
-    memset(&pool, 0, sizeof(pool))
+    memset(slots, 0, sizeof(slots))
     started, callers, pool_in_use = 1, 0, False
 
 
@@ -126,7 +122,7 @@ cdef int start_workers(int size) noexcept:
     """Return how much of a team of `size` exists, the system willing."""
     global started
     while started < size:
-        slot = &pool.slots[started]
+        slot = &slots[started]
         if not slot.alarm:
             slot.alarm = PyThread_allocate_lock()
             if not slot.alarm:
@@ -154,34 +150,35 @@ cdef void run(Team* team, Task task, void* job, Py_ssize_t count) noexcept nogil
         for index in range(count):
             task(job, index, 0)
         return
-    pool.task, pool.job, pool.mode, pool.calls_blas = task, job, float_mode(), team.calls_blas
-    goal = atomic_load(&pool.finished) + count
-    for worker in range(size):
-        slot = &pool.slots[worker]
+    for worker in reversed(range(size)):
+        slot = &slots[worker]
         start, stop = count * worker // size, count * (worker + 1) // size
+        slot.task, slot.job, slot.mode, slot.calls_blas = task, job, float_mode(), team.calls_blas
+        slot.unfinished = stop - start
         atomic_store(&slot.tasks, (size << INDEX_BITS | stop) << INDEX_BITS | start)
         if atomic_load(&slot.asleep) and atomic_swap(&slot.asleep, 0):
             PyThread_release_lock(slot.alarm)
     work_off(0, size)
     cdef size_t spins = 0
-    while atomic_load(&pool.finished) != goal:
-        if pause(&spins):
-            interrupted(team, 0)
+    for worker in range(size):
+        while atomic_load(&slots[worker].unfinished):
+            if pause(&spins):
+                interrupted(team, 0)
 
 
 cdef void work_off(int worker, int size) noexcept nogil:
-    cdef uint64_t done = 0
+    cdef uint64_t done
     for offset in range(size):
-        slot = &pool.slots[(worker + offset) % size]
+        slot, done = &slots[(worker + offset) % size], 0
         while (index := claim(slot, worker, offset > 0)) >= 0:
             if worker and not done:
-                set_float_mode(pool.mode)
-                if pool.calls_blas:
+                set_float_mode(slot.mode)
+                if slot.calls_blas:
                     hold_in_worker()
-            pool.task(pool.job, index, worker)
+            slot.task(slot.job, index, worker)
             done += 1
-    if done:
-        atomic_add(&pool.finished, done)
+        if done:
+            atomic_add(&slot.unfinished, -done)
 
 
 cdef inline bint has_tasks(uint64_t tasks) noexcept nogil:
@@ -213,7 +210,7 @@ cdef inline bint pause(size_t* spins) noexcept nogil:
 cdef void serve(void* argument) noexcept nogil:
     slot = <Slot*>argument
     while True:
-        work_off(slot - pool.slots, wait_for_tasks(slot) >> 2 * INDEX_BITS)
+        work_off(slot - slots, wait_for_tasks(slot) >> 2 * INDEX_BITS)
 
 
 cdef uint64_t wait_for_tasks(Slot* slot) noexcept nogil:
