@@ -17,6 +17,16 @@ ACTIVATIONS = [
     "identity", "relu", "sigmoid", "tanh", "leaky_relu", "elu", "selu",
     "gelu", "silu", "mish", "softplus", "sin", "exp",
 ]  # fmt: skip
+RULES = [
+    ("SGD", {"lr": 0.05}),
+    ("SGD", {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.05, "momentum": 0.8, "nesterov": True, "clip_norm": 0.3}),
+    ("Adam", {"lr": 0.01, "eps": 1e-4}),
+    ("Adam", {"lr": 0.01, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.1, "clip_norm": 0.3}),
+    ("AdamW", {"lr": 0.01, "eps": 1e-4, "weight_decay": 0.5}),
+    ("RMSprop", {"lr": 0.003, "eps": 1e-3}),
+    ("RMSprop", {"lr": 0.003, "alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "weight_decay": 0.1}),
+]
 
 
 def network(sizes, activation="tanh", output="identity", dtype="float64", seed=0):
@@ -94,6 +104,19 @@ def assert_matches_reference(net, X, y, threads=None):
     assert_close(net.predict(X, threads=threads), reference.predict(*plain, dense), net.dtype)
     expected = reference.loss_and_gradients(*plain, dense, y, default_loss(net))
     assert_close(net.loss_and_gradients(X, y, threads=threads), expected, net.dtype)
+
+
+def assert_follows_reference(net, X, y, name, settings, batch_size, weights=None, threads=None):
+    W, b, activations = for_reference(net)
+    common = {"epochs": 2, "batch_size": batch_size, "sample_weight": weights}
+    expected = reference.fit(
+        W, b, activations, X.toarray() if sparse.issparse(X) else X, y,
+        optimizer=getattr(reference, name)(**settings), loss=default_loss(net), **common,
+    )  # fmt: skip
+    optimizer = getattr(fm, name)(**settings)
+    history = net.fit(X, y, optimizer=optimizer, shuffle=False, threads=threads, **common)
+    assert_close(np.array(history.loss), np.array(expected), net.dtype)
+    assert_close(net.get_parameters(), flat(W, b), net.dtype)
 
 
 def finite_differences(function, point, step=1e-6):

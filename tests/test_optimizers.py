@@ -8,31 +8,13 @@ import pytest
 from scipy import sparse
 
 import fastmlp as fm
-from fastmlp import reference
-from support import assert_close, default_loss, examples, flat, for_reference, network
-
-RULES = [
-    ("SGD", {"lr": 0.05}),
-    ("SGD", {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}),
-    ("SGD", {"lr": 0.05, "momentum": 0.8, "nesterov": True, "clip_norm": 0.3}),
-    ("Adam", {"lr": 0.01, "eps": 1e-4}),
-    ("Adam", {"lr": 0.01, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.1, "clip_norm": 0.3}),
-    ("AdamW", {"lr": 0.01, "eps": 1e-4, "weight_decay": 0.5}),
-    ("RMSprop", {"lr": 0.003, "eps": 1e-3}),
-    ("RMSprop", {"lr": 0.003, "alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "weight_decay": 0.1}),
-]
-
-
-def assert_follows_reference(net, X, y, name, settings, batch_size, weights=None):
-    W, b, activations = for_reference(net)
-    common = {"epochs": 2, "batch_size": batch_size, "sample_weight": weights}
-    expected = reference.fit(
-        W, b, activations, X.toarray() if sparse.issparse(X) else X, y,
-        optimizer=getattr(reference, name)(**settings), loss=default_loss(net), **common,
-    )  # fmt: skip
-    history = net.fit(X, y, optimizer=getattr(fm, name)(**settings), shuffle=False, **common)
-    assert_close(np.array(history.loss), np.array(expected), net.dtype)
-    assert_close(net.get_parameters(), flat(W, b), net.dtype)
+from support import (
+    RULES,
+    assert_close,
+    assert_follows_reference,
+    examples,
+    network,
+)
 
 
 @pytest.mark.parametrize(("name", "settings"), RULES)

@@ -347,12 +347,13 @@ def test_workers_have_a_stack_of_their_own_size():
 
 
 @linux_only
-def test_a_signal_handler_has_the_callers_mode_and_sees_whole_steps():
+@pytest.mark.parametrize("batch_size", [100, 300])  # threads share out units, or rows
+def test_a_signal_handler_has_the_callers_mode_and_sees_whole_steps(batch_size):
     code = """
-        import pickle, signal
-        X, seen = np.tile(X, (500, 1)), []
+        import pickle, signal, sys
+        X, seen, size = np.tile(X, (500, 1)), [], int(sys.argv[1])
         def fit(rows):
-            net.fit(X[:rows], X[:rows, :3], epochs=1, batch_size=300, shuffle=False)
+            net.fit(X[:rows], X[:rows, :3], epochs=1, batch_size=size, shuffle=False)
         def checkpoint(*_):
             seen.append((np.float32(1e-38) / np.float32(9) > 0, pickle.dumps(net)))
         signal.signal(signal.SIGALRM, checkpoint)
@@ -361,9 +362,9 @@ def test_a_signal_handler_has_the_callers_mode_and_sees_whole_steps():
         fit(len(X))
         signal.setitimer(signal.ITIMER_REAL, 0)
         copies = [pickle.loads(state) for _, state in seen]
-        copy = next(copy for copy in copies if 0 < copy.state.engine.steps < 1000)
+        copy = next(copy for copy in copies if 0 < copy.state.engine.steps < len(X) // size)
         net = fm.MLP(net.sizes, seed=0)
-        fit(300 * copy.state.engine.steps)
+        fit(size * copy.state.engine.steps)
         print(all(mode for mode, _ in seen), (copy.get_parameters() == net.get_parameters()).all())
     """
-    assert run_python(SCRIPT + code).split() == ["True", "True"]
+    assert run_python(SCRIPT + code, batch_size).split() == ["True", "True"]

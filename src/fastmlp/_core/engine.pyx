@@ -12,7 +12,7 @@ from fastmlp._core.jobs.derivatives cimport (
     Derivatives, count_vectors, differentiate, plan_derivatives,
 )
 from fastmlp._core.jobs.epoch cimport (
-    Epoch, Epochs, lay_out_epoch, plan_epoch, run_epoch, run_epochs,
+    Epoch, Epochs, lay_out_epoch, plan_epoch, run_epoch, run_epochs, step_count,
 )
 from fastmlp._core.jobs.jacobian_loss cimport JacobianLoss
 from fastmlp._core.jobs.lone_row cimport LoneRow, Move, most_moves, plan_stage, predict_lone_row
@@ -23,7 +23,7 @@ from fastmlp._core.jobs.optimizer_state cimport (
 from fastmlp._core.jobs.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.jobs.scan cimport Scan, scan
 from fastmlp._core.jobs.update cimport Rule, method_named
-from fastmlp._core.linalg.matrix cimport UNPADDED, Arena, Matrix, ceil_div, intp, padded
+from fastmlp._core.linalg.matrix cimport UNPADDED, Arena, Matrix, intp, padded
 from fastmlp._core.linalg.source cimport Source, all_finite, describe, gather, overlaps
 from fastmlp._core.linalg.vecmath cimport log
 from fastmlp._core.platform.claims cimport Claims

@@ -64,15 +64,11 @@ cdef class Training:
     cpdef double run(self, threads) except? -1:
         """Return the epoch's loss, which is NaN after divergence."""
         job, team = &self.job, &self.job.batch.team
-        form_team(team, plan_epoch(job), threads, self.step_count())
+        form_team(team, plan_epoch(job), threads, step_count(job))
         scratch = borrow_scratch(lay_out_epoch(job, 0))
         lay_out_epoch(job, <size_t>address(scratch))
         self.engine.launch(team, run_epoch, job, scratch)
         return job.loss
-
-    cdef intp step_count(self) noexcept:
-        job = &self.job
-        return job.drawn_batches or ceil_div(job.batch.common.batch_rows, job.batch_size)
 
 
 def run_side_by_side(list trainings, threads):
@@ -85,7 +81,7 @@ def run_side_by_side(list trainings, threads):
     job.members, job.team.flush_subnormals = <Epoch**><char*>room, True
     for training in trainings:
         member = &training.job
-        work += plan_epoch(member) * training.step_count()
+        work += plan_epoch(member) * step_count(member)
         member.batch.team.size = 1
         job.team.calls_blas |= member.batch.team.calls_blas
         job.scratch_per_worker = max(job.scratch_per_worker, lay_out_epoch(member, 0))

@@ -14,6 +14,9 @@ from fastmlp._core.jobs.jacobian_loss cimport (
     JacobianLoss, SweepSpace, add_jacobian_loss, sweeps_per_row,
 )
 from fastmlp._core.jobs.loss cimport Objective, measure_loss, takes_raw_scores
+from fastmlp._core.jobs.owners cimport (
+    Owner, backward_owned, forward_owned, lay_out_owner, own_block,
+)
 from fastmlp._core.jobs.tiles cimport Tile, form_gradient, list_tiles, tile_in
 from fastmlp._core.linalg.matrix cimport (
     Arena, Matrix, Span, ceil_div, claim_of, copy_out, intp, row, some_rows, take, take_bytes,
@@ -22,9 +25,13 @@ from fastmlp._core.linalg.matrix cimport (
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport Source, gather, row_at
 from fastmlp._core.platform.simd cimport LANES, load, real, store
-from fastmlp._core.platform.tuning cimport BLOCK_ROWS, LEAST_MICROBATCH_ROWS, MOST_MICROBATCHES
+from fastmlp._core.platform.tuning cimport (
+    ACTIVATION_WORK, BLOCK_ROWS, LEAST_MICROBATCH_ROWS, MOST_BANDS, MOST_MICROBATCHES,
+    WORK_PER_THREAD,
+)
 from fastmlp._core.platform.workers cimport Team, interrupted, run
 from fastmlp._core.stages.activation cimport SOFTMAX, activate, softmax
+from fastmlp._core.stages.bands cimport count_bands
 from fastmlp._core.stages.blocks cimport block_count, block_span, plan_blas, shares_tiles
 from fastmlp._core.stages.network cimport (
     FIRST_ORDER, SECOND_ORDER, Block, Pass, Workspace, kept_at, new_block, part_of, reads_sparse,
@@ -60,6 +67,7 @@ cdef struct Batch:
     size_t space_bytes
     BatchSpace first_space
     real* gradients  # one block for each microbatch
+    Owner* owners[MOST_BANDS]
 
     Span rows  # the present batch's place in the order
     double factor  # of a row's loss in the batch's
@@ -96,11 +104,12 @@ cdef inline BatchSpace batch_space(const Batch* job, int worker) noexcept nogil:
     return take_batch_space(job, &arena)
 
 
-cdef inline void plan_batch(Batch* job, intp rows) noexcept nogil:
+cdef inline void plan_batch(Batch* job, intp rows, bint may_band) noexcept nogil:
     """Choose how batches of up to so many rows are done."""
     common, net = &job.common, job.common.net
     common.raw_output = takes_raw_scores(&job.objective)
     cdef intp count = microbatch_count(job, rows)
+    cdef intp bands = count_bands(common, rows) if may_band else 0
     cdef intp width = 2 * net.layers[0].offset
     if not reads_sparse(common, 0):
         width += net.layers[0].stride
@@ -109,7 +118,7 @@ cdef inline void plan_batch(Batch* job, intp rows) noexcept nogil:
     ):
         count //= 2
     if job.loss_only or job.jacobians.targets or (
-        count > 1 and 2 * count * net.size < rows * width
+        count > 1 and 2 * count * net.size < rows * width and not bands
     ):
         job.most_microbatches = count
         if not job.jacobians.targets:
@@ -117,7 +126,7 @@ cdef inline void plan_batch(Batch* job, intp rows) noexcept nogil:
         job.space_rows = min(rows, 2 * max(common.blas_rows, <intp>BLOCK_ROWS))
     else:
         plan_blas(common, rows, True, True)
-        job.space_rows = rows
+        job.space_rows, common.bands = rows, 0 if common.blas_rows else bands
 
 
 cdef inline void lay_out_batch(Batch* job, Arena* arena) noexcept nogil:
@@ -128,11 +137,29 @@ cdef inline void lay_out_batch(Batch* job, Arena* arena) noexcept nogil:
     job.common.shares_workspace = job.team.size > 1 and not job.most_microbatches
     if job.loss_only:
         return
+    if job.common.bands:
+        lay_out_bands(job, arena)
     job.gradients = take(arena, job.most_microbatches * job.common.net.size)
     job.tile_count = list_tiles(&job.common, NULL)
     job.tiles = <Tile*>take_bytes(arena, job.tile_count * sizeof(Tile))
     if arena.base:
         list_tiles(&job.common, job.tiles)
+
+
+cdef inline void lay_out_bands(Batch* job, Arena* arena) noexcept nogil:
+    common = &job.common
+    cdef intp size = job.first_space.layers.rows * common.net.layers[2].stride
+    cdef Owner measured
+    common.partial_sums = take(arena, common.bands * size)
+    for index in range(common.owners):
+        job.owners[index] = <Owner*>take_bytes(arena, sizeof(Owner))
+        owner = job.owners[index] if arena.base else &measured
+        lay_out_owner(owner, common, index, job.space_rows, arena)
+
+
+cdef inline Block whole_batch(Batch* job) noexcept nogil:
+    rows = Span(0, job.rows.count)
+    return new_block(&job.common, &job.first_space.layers, rows, job.rows.start, 0)
 
 
 cdef inline double propagate_batch(Batch* job) noexcept nogil:
@@ -147,17 +174,45 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
             loss += job.microbatch_losses[index]
         return loss * job.factor
     space = &job.first_space
+    if job.common.owners:
+        run(&job.team, begin_owned, job, job.common.owners)
     if shares_tiles(&job.common, True):
-        block = new_block(&job.common, &space.layers, Span(0, rows), job.rows.start, 0)
+        block = whole_batch(job)
         block.shared = True
         propagate_block(job, space, &block, NULL)
         interrupted(&job.team, 0)
     else:
-        job.parts = block_count(&job.common, rows, job.team.size)
+        job.parts = block_count(&job.common, rows, threads_for_rows(job))
         run(&job.team, propagate_part, job, job.parts)
+    if job.common.owners:
+        run(&job.team, finish_owned, job, job.common.owners)
     for i in range(rows):
         loss += space.losses[i]
     return loss * job.factor
+
+
+cdef inline int threads_for_rows(const Batch* job) noexcept nogil:
+    """What owners leave may be too little to hand over."""
+    net = job.common.net
+    if not job.common.owners:
+        return job.team.size
+    cdef intp weights = net.size - net.stages[1].groups[1].offset
+    cdef intp units = net.layers[0].offset - net.layers[2].offset
+    work = job.rows.count * (3 * weights + units * <int>ACTIVATION_WORK)
+    return job.team.size if work >= WORK_PER_THREAD // 8 else 1
+
+
+cdef inline void begin_owned(void* argument, intp index, int worker) noexcept nogil:
+    job = <Batch*>argument
+    whole = whole_batch(job)
+    later_rows = block_span(job.rows.count, job.common.owners, index)
+    forward_owned(job.owners[index], &whole, later_rows, worker)
+
+
+cdef inline void finish_owned(void* argument, intp index, int worker) noexcept nogil:
+    job = <Batch*>argument
+    whole = whole_batch(job)
+    backward_owned(job.owners[index], &whole, worker)
 
 
 cdef inline void propagate_part(void* argument, intp index, int worker) noexcept nogil:
@@ -186,7 +241,7 @@ cdef inline void propagate_microbatch(void* argument, intp index, int worker) no
         position = job.rows.start + own.start + rows.start
         whole = new_block(common, &space.layers, Span(0, rows.count), position, worker)
         if job.team.size > 1 and gradient != NULL and not has_begun:
-            sums = claim_of(Matrix(gradient, 1, net.size, net.size))
+            sums = claim_of(Matrix(gradient, 1, net.size, net.size), NULL)
             whole.claim = &sums
         blocks = block_count(common, rows.count, 1)
         for part in range(blocks):
@@ -214,7 +269,7 @@ cdef inline void propagate_block(
         backward(block, 0)
         copy_out(slopes_of(block, 0), job.input_gradient + block.position * net.layers[0].size)
     elif not job.loss_only:
-        backward(block, 1)
+        backward(block, 2 if job.common.owners else 1)
 
 
 cdef inline void measure_block(
@@ -260,14 +315,19 @@ cdef inline void activate_outputs(const Block* block, Matrix scores) noexcept no
         softmax(outputs)
 
 
+cdef inline Owner* owner_of_tile(const Batch* job, const Tile* tile) noexcept nogil:
+    return job.owners[tile.band * job.common.owners // job.common.bands]
+
+
 cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept nogil:
     """Write a tile of the batch's gradient."""
     net = job.common.net
     if not job.most_microbatches:
-        space = &job.first_space
-        whole = new_block(&job.common, &space.layers, Span(0, job.rows.count), job.rows.start, 0)
-        if job.common.shares_workspace and net.parameters != NULL:  # borrowed ones never change
-            weights = claim_of(tile_in(tile, net.parameters))
+        whole = whole_batch(job)
+        if job.common.owners and tile.band >= 0:
+            whole = own_block(owner_of_tile(job, tile), &whole, 0)
+        elif job.common.shares_workspace and net.parameters != NULL:  # borrowed ones never change
+            weights = claim_of(tile_in(tile, net.parameters), NULL)
             whole.claim = &weights
         form_gradient(&whole, tile, out, False)
         return

@@ -4,24 +4,23 @@
 # backwards from the outputs, whichever are fewer. A Hessian needs both kinds: it is the sum over
 # the layers of Ȧ · diag(h″ ⊙ z̄) · Ȧᵀ, with a row's tangents Ȧ and an output's adjoint z̄.
 
-from libc.string cimport memset
-
-from fastmlp._core.linalg.dots cimport add_dots
+from fastmlp._core.linalg.gram cimport Gram, GramTerm, write_gram
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, Span, ceil_div, copy_out, intp, multiply_rows, row, share, some_rows, take,
+    Arena, Matrix, Span, ceil_div, copy_out, intp, row, share, take_bytes,
 )
-from fastmlp._core.platform.simd cimport outlined, real
+from fastmlp._core.platform.simd cimport real
 from fastmlp._core.platform.tuning cimport BLOCK_ROWS
 from fastmlp._core.platform.workers cimport Team, interrupted, run
 from fastmlp._core.stages.blocks cimport block_count, block_span, work_of
 from fastmlp._core.stages.linearised cimport (
-    after, before, expose_curvature, is_curved, new_bundle, seed_unit_vectors, sweep_backwards,
-    sweep_forwards,
+    after, before, expose_curvature, is_curved, is_element_wise, new_bundle, seed_unit_vectors,
+    sweep_backwards, sweep_forwards,
 )
 from fastmlp._core.stages.network cimport (
-    FIRST_ORDER, VALUES_ONLY, Pass, Repeat, Workspace, new_block, owner_of, take_workspace,
+    FIRST_ORDER, VALUES_ONLY, Pass, Repeat, Workspace, new_block, owner_of, slopes_of,
+    take_workspace,
 )
-from fastmlp._core.stages.propagate cimport forward
+from fastmlp._core.stages.propagate cimport backward, forward
 
 
 cdef struct Derivatives:
@@ -41,7 +40,7 @@ cdef struct DerivativeSpace:
     Workspace layers
     Workspace tangents
     Workspace adjoints
-    real* scaled  # one tangent
+    GramTerm* terms  # one for each layer
 
 
 cdef inline DerivativeSpace derivative_space(const Derivatives* job, Arena* arena) noexcept nogil:
@@ -54,7 +53,7 @@ cdef inline DerivativeSpace derivative_space(const Derivatives* job, Arena* aren
     else:
         space.tangents = take_workspace(arena, common, job.block_vectors, FIRST_ORDER)
         space.adjoints = take_workspace(arena, common, job.block_vectors, FIRST_ORDER)
-        space.scaled = take(arena, common.net.widest)
+        space.terms = <GramTerm*>take_bytes(arena, common.net.depth * sizeof(GramTerm))
     return space
 
 
@@ -110,7 +109,10 @@ cdef inline void write_jacobians(
     block = new_block(&job.common, &space.layers, rows, vectors.start // job.directions, worker)
     forward(&block)
     bundle = new_bundle(&block, &space.tangents, repeat, vectors.count)
-    if net.layers[0].size < net.layers[net.depth].size:
+    if net.layers[net.depth].size == 1 and is_element_wise(net, net.depth):
+        backward(&block, 0)  # the output's slope is already the gradient before its activation
+        copy_out(slopes_of(&block, 0), job.out + vectors.start * net.layers[0].size)
+    elif net.layers[0].size < net.layers[net.depth].size:
         seed_unit_vectors(&bundle, 0)
         sweep_forwards(&bundle)
         write_columns(job, after(&bundle, net.depth), vectors.start)
@@ -141,27 +143,17 @@ cdef inline void write_hessians(
     sweep_forwards(&tangents)
     seed_unit_vectors(&adjoints, net.depth)
     sweep_backwards(&adjoints)
+    cdef Gram gram = Gram(space.terms, 0, inputs, 0, 0)
     for layer in range(1, net.depth + 1):
         if is_curved(net, layer):
             expose_curvature(&tangents, &adjoints, layer)
+            term = GramTerm(before(&tangents, layer), after(&adjoints, layer))
+            space.terms[gram.term_count] = term
+            gram.term_count += 1
 
-    for i in range(rows.count * outputs):
-        if inputs > BLOCK_ROWS and interrupted(&job.team, worker):
-            return
-        hessian = job.out + (rows.start * outputs + i) * inputs * inputs
-        memset(hessian, 0, inputs * inputs * sizeof(real))
-        for layer in range(1, net.depth + 1):
-            if is_curved(net, layer):
-                own = some_rows(before(&tangents, layer), Span(i // outputs * inputs, inputs))
-                add_lower_triangle(own, row(after(&adjoints, layer), i), space.scaled, hessian)
-        for j in range(inputs):
-            for k in range(j):
-                hessian[k * inputs + j] = hessian[j * inputs + k]
-
-
-cdef inline outlined add_lower_triangle(
-    Matrix tangents, const real* weights, real* scaled, real* hessian
-) noexcept nogil:
-    for j in range(tangents.rows):
-        multiply_rows(scaled, row(tangents, j), weights, tangents.columns)
-        add_dots(scaled, some_rows(tangents, Span(0, j + 1)), hessian + j * tangents.rows, 1)
+    for i in range(rows.count):
+        for output in range(outputs):
+            if inputs > BLOCK_ROWS and interrupted(&job.team, worker):
+                return
+            gram.first_vector, gram.weights_row = i * inputs, i * outputs + output
+            write_gram(&gram, job.out + (rows.start * outputs + gram.weights_row) * inputs * inputs)

@@ -5,13 +5,17 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.jobs.batch cimport Batch, lay_out_batch, plan_batch, propagate_batch
 from fastmlp._core.jobs.jacobian_loss cimport sweeps_per_row
-from fastmlp._core.jobs.step cimport Optimizer, lay_out_optimizer, report_gradient, take_step
+from fastmlp._core.jobs.owners cimport choose_owners, most_owners
+from fastmlp._core.jobs.step cimport (
+    Optimizer, lay_out_optimizer, lend_columns, report_gradient, stores_gradient, take_step,
+)
 from fastmlp._core.jobs.update cimport SOAP
-from fastmlp._core.linalg.matrix cimport Arena, Span, intp
+from fastmlp._core.linalg.matrix cimport Arena, Span, ceil_div, intp
 from fastmlp._core.linalg.source cimport row_at
 from fastmlp._core.platform.system cimport seconds
 from fastmlp._core.platform.tuning cimport (
     AVERAGING_INTERVAL, LEAST_MICROBATCH_ROWS, SMALL_BATCH_DISCOUNT, UPDATE_WORK, WIDEST_ROTATION,
+    WORK_PER_THREAD,
 )
 from fastmlp._core.platform.workers cimport Team, interrupted, run
 from fastmlp._core.stages.blocks cimport work_of
@@ -45,11 +49,16 @@ cdef struct Epochs:
     size_t scratch_per_worker
 
 
+cdef inline intp step_count(const Epoch* job) noexcept nogil:
+    return job.drawn_batches or ceil_div(job.batch.common.inputs.rows, job.batch_size)
+
+
 cdef inline double plan_epoch(Epoch* job) noexcept nogil:
     """Return the work that threads have to share in each step."""
     batch, common, optimizer = &job.batch, &job.batch.common, &job.optimizer
     optimizer.batch, common.team = batch, &batch.team
-    plan_batch(batch, job.batch_size)
+    cdef bint may_band = optimizer.memory != NULL and batch.jacobians.targets == NULL
+    plan_batch(batch, job.batch_size, may_band and not stores_gradient(optimizer, job.batch_size))
     cdef double work = work_of(common, job.batch_size) * (1 if batch.loss_only else 3)
     if batch.jacobians.targets:
         work *= 1 + sweeps_per_row(common.net)
@@ -59,7 +68,8 @@ cdef inline double plan_epoch(Epoch* job) noexcept nogil:
     work += <double>common.net.size * <int>UPDATE_WORK
     # A small batch uses each weight so little that passing it between cores eats most of the gain.
     if job.batch_size < 2 * LEAST_MICROBATCH_ROWS and not batch.jacobians.targets:
-        work /= <int>SMALL_BATCH_DISCOUNT
+        owned = min(work, <double>most_owners(common, step_count(job)) * <int>WORK_PER_THREAD)
+        work = max(work / <int>SMALL_BATCH_DISCOUNT, owned)
     if optimizer.rule.method == SOAP:  # six products, about as deep as a layer is wide
         batch.team.calls_blas = True
         work += 6.0 * common.net.size * min(common.net.widest, <intp>WIDEST_ROTATION)
@@ -69,6 +79,7 @@ cdef inline double plan_epoch(Epoch* job) noexcept nogil:
 cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
     """Share out the scratch, or with 0 only measure it. Return its size in bytes."""
     cdef Arena arena = Arena(scratch, 0)
+    choose_owners(&job.batch.common, step_count(job))
     lay_out_batch(&job.batch, &arena)
     if not job.batch.loss_only:
         lay_out_optimizer(&job.optimizer, job.batch_size, &arena)
@@ -109,6 +120,7 @@ cdef inline void run_epoch(void* argument) noexcept nogil:
             job.optimizer.rate = job.rates[number * job.rates_stride]
         job.loss += run_batch(job, start == rows) * batch.rows.count / rows
         number += 1
+    lend_columns(&job.optimizer, False)
 
 
 cdef inline void run_drawn_batches(Epoch* job) noexcept nogil:
@@ -126,6 +138,7 @@ cdef inline void run_drawn_batches(Epoch* job) noexcept nogil:
         sum_ += run_batch(job, number == job.drawn_batches)
         done += 1
     job.loss = sum_ / done
+    lend_columns(&job.optimizer, False)
 
 
 cdef inline double run_batch(Epoch* job, bint is_last) noexcept nogil:
@@ -138,6 +151,11 @@ cdef inline double run_batch(Epoch* job, bint is_last) noexcept nogil:
     batch.factor = batch.objective.scale / divisor
     if batch.common.dropout:
         batch.common.noise = draw(job.random_state)
+    if optimizer.has_lent and seconds() > batch.team.next_poll:
+        lend_columns(optimizer, False)
+        if interrupted(&batch.team, 0):
+            return 0
+    lend_columns(optimizer, True)
     cdef double loss = propagate_batch(batch)
     if optimizer.reported and not batch.team.stopped:
         report_gradient(optimizer)

@@ -19,7 +19,8 @@ from fastmlp._core.stages.linearised cimport (
     sweep_backwards, sweep_forwards,
 )
 from fastmlp._core.stages.network cimport (
-    BIASES, Block, Network, Repeat, Workspace, layer_in, new_block, owner_of, part_of, values_of,
+    BIASES, Block, Network, Repeat, Workspace, layer_in, new_block, owner_of, part_of, skip_vector,
+    values_of,
 )
 
 
@@ -92,20 +93,19 @@ cdef inline void compare(
     found, seeds = after(swept, layer), after(seeded, layer)
     cdef intp inputs = net.layers[0].size, size = inputs * net.layers[net.depth].size
     cdef intp along = inputs if layer else 1, between = 1 if layer else inputs
-    cdef intp owner = 0, direction = swept.repeat.skipped
+    cdef intp owner = 0
+    repeat = swept.repeat
     cdef real error
     fill_rows(seeds, NULL)
     for i in range(found.rows):
         number = row_at(owners.common.order, owners.position + owner)
-        wanted = loss.targets + number * size + direction * between
+        wanted = loss.targets + number * size + repeat.skipped * between
         for j in range(found.columns if factors[owner] else 0):
             if not isnan(wanted[j * along]):
                 error = row(found, i)[j] - wanted[j * along]
                 losses[owner] += loss.weight * error * error
                 row(seeds, i)[j] = 2 * loss.weight * factors[owner] * error
-        direction += 1
-        if direction == swept.repeat.each:
-            owner, direction = owner + 1, 0
+        owner += skip_vector(&repeat)
 
 
 cdef inline void add_second_order(
@@ -115,10 +115,12 @@ cdef inline void add_second_order(
     expose_curvature(tangents, adjoints, layer)
     weights, moves = after(adjoints, layer), before(tangents, layer)
     corrections = layer_in(owners, owners.space.corrections, layer)
+    cdef intp owner = 0
+    repeat = tangents.repeat
     for i in range(moves.rows):
-        owner = owner_of(tangents.repeat, i)
         add_products(row(corrections, owner), row(weights, i), row(moves, i), moves.columns)
         if is_softmax(tangents, layer):  # the transpose of taking the mean away
             mean = dot(row(weights, i), row(moves, i), moves.columns)
             probabilities = row(values_of(owners, layer), owner)
             add_scaled(row(corrections, owner), -mean, probabilities, moves.columns)
+        owner += skip_vector(&repeat)

@@ -1,6 +1,6 @@
 # Losses. Each gives its value and its derivative, for one block of rows.
 
-from fastmlp._core.linalg.matrix cimport Matrix, intp, live_lanes, row
+from fastmlp._core.linalg.matrix cimport Matrix, intp, live_lanes, load_column, row
 from fastmlp._core.linalg.vecmath cimport Pair, exp, log
 from fastmlp._core.platform.simd cimport (
     LANES, at_least, at_most, equal, flip, lane, lane_numbers, less, load, magnitude, only, real,
@@ -39,7 +39,7 @@ cdef inline bint takes_raw_scores(const Objective* objective) noexcept nogil:
     return objective.loss >= POISSON
 
 
-cdef inline Pair pointwise(const Objective* objective, vec x, vec y, intp column) noexcept nogil:
+cdef inline Pair pointwise(const Objective* objective, vec x, vec y, vec level) noexcept nogil:
     cdef vec error = x - y, slope
     if objective.loss == MSE:
         return Pair(error * error, error + error)
@@ -49,7 +49,7 @@ cdef inline Pair pointwise(const Objective* objective, vec x, vec y, intp column
         slope = at_most(splat(objective.delta), at_least(splat(-objective.delta), error))
         return Pair(slope * (error - slope * 0.5), slope)
     if objective.loss == QUANTILE:
-        slope = only(less(y, x), splat(1)) - load(objective.quantiles + column)
+        slope = only(less(y, x), splat(1)) - level
         return Pair(slope * error, only(~equal(x, y), slope))
     if objective.loss == POISSON:
         return Pair(exp(x) - y * x, exp(x) - y)
@@ -90,17 +90,49 @@ cdef inline void measure_loss(
     if objective.loss == CROSS_ENTROPY:
         cross_entropy(outputs, slopes, targets, factors, losses)
         return
+    if columns == 1 and not after_softmax:
+        measure_column(objective, outputs, slopes, targets, factors, losses)
+        return
     for i in range(outputs.rows):
         sums, gradient = splat(0), row(slopes, i)
         for j from 0 <= j < columns by LANES:
-            live = live_lanes(j, columns if factors[i] else 0)  # 0 · ∞ must not become NaN
-            point = pointwise(objective, load(row(outputs, i) + j), load(row(targets, i) + j), j)
-            sums += only(live, point.value)
-            slope = splat(1) if takes_raw_scores(objective) else load(gradient + j)
-            store(gradient + j, only(live, point.slope * splat(factors[i]) * slope))
+            level = load(objective.quantiles + j) if objective.quantiles else splat(0)
+            x, y = load(row(outputs, i) + j), load(row(targets, i) + j)
+            point = pointwise(objective, x, y, level)
+            point = weighted(objective, point, splat(factors[i]), load(gradient + j))
+            sums += only(live_lanes(j, columns), point.value)
+            store(gradient + j, only(live_lanes(j, columns), point.slope))
         losses[i] = total(sums)
         if after_softmax:
             through_softmax(row(outputs, i), gradient, columns)
+
+
+cdef inline Pair weighted(
+    const Objective* objective, Pair point, vec factor, vec slope
+) noexcept nogil:
+    """The loss, and its gradient before the activation that has this slope, times a factor."""
+    counts = ~equal(factor, splat(0))  # 0 · ∞ must not become NaN
+    slope = splat(1) if takes_raw_scores(objective) else slope
+    return Pair(only(counts, point.value), only(counts, point.slope * factor * slope))
+
+
+cdef inline void measure_column(
+    const Objective* objective, Matrix outputs, Matrix slopes, Matrix targets, const real* factors,
+    double* losses,
+) noexcept nogil:
+    """A single output would leave most lanes idle, so here each lane has a row."""
+    level = splat(objective.quantiles[0] if objective.quantiles else 0)
+    shares = Matrix(<real*>factors, outputs.rows, 1, 1)
+    cdef real values[LANES]
+    cdef real gradient[LANES]
+    for top from 0 <= top < outputs.rows by LANES:
+        point = pointwise(objective, load_column(outputs, top), load_column(targets, top), level)
+        point = weighted(objective, point, load_column(shares, top), load_column(slopes, top))
+        store(values, point.value)
+        store(gradient, point.slope)
+        for i in range(min(<intp>LANES, outputs.rows - top)):
+            losses[top + i] = values[i]
+            store(row(slopes, top + i), only(live_lanes(0, 1), splat(gradient[i])))
 
 
 cdef inline void cross_entropy(

@@ -5,7 +5,7 @@ from libc.stdlib cimport llabs
 from fastmlp._core.linalg.matrix cimport (
     Matrix, Span, ceil_div, intp, live_lanes, padded, row, share,
 )
-from fastmlp._core.linalg.source cimport Source, all_finite, gather
+from fastmlp._core.linalg.source cimport Source, all_finite, as_matrix, gather, is_matrix
 from fastmlp._core.platform.simd cimport (
     LANES, aligned_real, any_set, as_bits, less, load, real, splat,
 )
@@ -36,6 +36,7 @@ cdef inline void scan(void* argument) noexcept nogil:
         source.column_stride = source.row_stride
     if source.row_stride == source.columns * source.column_stride:
         source.rows, source.columns = 1, source.rows * source.columns
+        source.row_stride = source.columns * source.column_stride
     job.tasks = job.team.size
     run(&job.team, scan_part, job, job.tasks)
 
@@ -55,7 +56,10 @@ cdef inline void scan_part(void* argument, intp task, int worker) noexcept nogil
         values = Matrix(
             <real*>buffer, min(height, part.rows - top), min(width, part.columns - left),
             padded(width))
-        gather(&part, NULL, top, values)
+        if is_matrix(&part) and values.columns % LANES == 0:
+            values.data, values.stride = row(as_matrix(&part), top), as_matrix(&part).stride
+        else:
+            gather(&part, NULL, top, values)
         if not all_finite(values) or (job.bounded and not within_bounds(job, values)):
             job.failed = True
             return

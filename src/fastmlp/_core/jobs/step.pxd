@@ -6,15 +6,16 @@
 
 from libc.math cimport NAN, isnan, sqrt
 
-from fastmlp._core.jobs.batch cimport Batch, gradient_of
+from fastmlp._core.jobs.batch cimport Batch, gradient_of, owner_of_tile
 from fastmlp._core.jobs.optimizer_state cimport (
     FIRST_MOMENT, SECOND_MOMENT, GroupState, is_preconditioned, take_state,
 )
+from fastmlp._core.jobs.owners cimport exchange_columns
 from fastmlp._core.jobs.soap cimport new_soap, precondition
 from fastmlp._core.jobs.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.jobs.update cimport ADAM, PLAIN, SOAP, Rule, Step, at_rate, plan_step, update
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, intp, row, take, take_bytes, take_doubles, take_matrix,
+    Arena, Matrix, Span, intp, row, take, take_bytes, take_doubles, take_matrix, window,
 )
 from fastmlp._core.platform.simd cimport LANES, load, real, splat, store
 from fastmlp._core.platform.tuning cimport UNINTERRUPTED_WORK
@@ -38,6 +39,7 @@ cdef struct Optimizer:
     size_t buffers  # one for each worker
     size_t buffer_bytes
     double* tile_squares
+    bint has_lent  # the first weights and their moments to any owners
 
     # For the present step:
     double rate
@@ -65,10 +67,15 @@ cdef inline void lay_out_optimizer(Optimizer* job, intp rows, Arena* arena) noex
         job.buffer_bytes = max(job.buffer_bytes, buffer.used)
     job.buffers = <size_t>take_bytes(arena, batch.team.size * job.buffer_bytes)
     job.tile_squares = take_doubles(arena, batch.tile_count)
-    cdef bint takes_long = not batch.most_microbatches and (
-        work_of(common, rows) > 1e9 * <int>UNINTERRUPTED_WORK)
-    if job.memory != NULL and (job.rule.clip_norm > 0 or job.rule.method == SOAP or takes_long):
+    if job.memory != NULL and stores_gradient(job, rows):
         job.gradient = take(arena, net.size)
+
+
+cdef inline bint stores_gradient(const Optimizer* job, intp rows) noexcept nogil:
+    if job.rule.clip_norm > 0 or job.rule.method == SOAP:
+        return True
+    work = work_of(&job.batch.common, rows)
+    return not job.batch.most_microbatches and work > 1e9 * <int>UNINTERRUPTED_WORK
 
 
 cdef inline void report_gradient(Optimizer* job) noexcept nogil:
@@ -88,12 +95,12 @@ cdef inline double take_step(Optimizer* job) noexcept nogil:
     job.steps[0] += 1
     job.step = plan_step(element_wise_method(&job.rule), &job.rule, job.steps[0])
     job.step.gradient_scale = job.gradient_scale
-    team.defers_signals = True
+    team.defers_signals += 1
     if job.rule.method == SOAP:
         run(team, update_stage, job, batch.common.net.depth)
     else:
         run(team, update_tile, job, batch.tile_count)
-    team.defers_signals = False
+    team.defers_signals -= 1
     return total_squares(job)
 
 
@@ -168,6 +175,24 @@ cdef inline void update_stage(void* argument, intp index, int worker) noexcept n
                 update_tile(job, t, worker)
 
 
+cdef inline void lend_columns(Optimizer* job, bint lends) noexcept nogil:
+    """Hand any owners their columns of the first weights, or take those back."""
+    batch = job.batch
+    if batch.common.owners and lends != job.has_lent:
+        run(&batch.team, exchange_owned, job, batch.common.owners)
+        job.has_lent = lends
+        batch.team.defers_signals += 1 if lends else -1
+
+
+cdef inline void exchange_owned(void* argument, intp index, int _worker) noexcept nogil:
+    job = <Optimizer*>argument
+    owner = job.batch.owners[index]
+    exchange_columns(owner, 0, job.batch.common.net.groups[0].values, job.has_lent)
+    for slot in range(2):
+        if job.states[0].slots[slot].rows:
+            exchange_columns(owner, 1 + slot, job.states[0].slots[slot], job.has_lent)
+
+
 cdef inline void update_tile(void* argument, intp index, int worker) noexcept nogil:
     job = <Optimizer*>argument
     net, tile = job.batch.common.net, &job.batch.tiles[index]
@@ -189,6 +214,12 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
         firsts = seconds = slots[<int>FIRST_MOMENT].data + at
         if slots[<int>SECOND_MOMENT].rows:
             seconds = slots[<int>SECOND_MOMENT].data + at
+    if job.has_lent and group == net.groups:
+        owner = owner_of_tile(job.batch, tile)
+        own = Span(tile.columns.start - owner.units.start, tile.columns.count)
+        values = window(owner.columns[0], tile.rows, own)
+        firsts = window(owner.columns[1], tile.rows, own).data
+        seconds = window(owner.columns[2], tile.rows, own).data
     step = at_rate(&job.rule, step, rate, decay)
     if group.role == WEIGHTS:
         step.l2 += job.penalty

@@ -1,14 +1,16 @@
 # left · rightᵀ by dot products, for when one factor has so few rows that nothing else pays.
 
 from fastmlp._core.linalg.matrix cimport Matrix, Product, fill_rows, intp, row
-from fastmlp._core.platform.simd cimport LANES, inlined, load, outlined, real, splat, total, vec
+from fastmlp._core.platform.simd cimport (
+    LANES, inlined, lane, load, outlined, real, splat, total, totals, vec,
+)
 
 cdef enum:
-    AT_ONCE = 8  # so that no sum waits for its previous term
+    AT_ONCE = 8 + (LANES & 16) // 2  # whole vectors of them, and so many that no sum waits
 
 
 cdef inline outlined multiply_by_dots(const Product* p) noexcept nogil:
-    """Both factors' padding must be zero."""
+    """One factor's padding must be zero."""
     fill_rows(p.out, p.bias)
     if p.out.rows < p.out.columns:
         for i in range(p.out.rows):
@@ -19,21 +21,24 @@ cdef inline outlined multiply_by_dots(const Product* p) noexcept nogil:
 
 
 cdef inline inlined add_dots(const real* one, Matrix many, real* into, intp step) noexcept nogil:
-    cdef intp whole = many.rows & -AT_ONCE
-    for i from 0 <= i < whole by AT_ONCE:
-        add_some_dots(one, many, i, AT_ONCE, into, step)
-    for i in range(whole, many.rows):
-        add_some_dots(one, many, i, 1, into, step)
-
-
-cdef inline inlined add_some_dots(
-    const real* one, Matrix many, intp first, int count, real* into, intp step
-) noexcept nogil:
     cdef vec sums[AT_ONCE]
+    cdef intp whole = many.rows & -AT_ONCE
+    for top from 0 <= top < whole by AT_ONCE:
+        multiply_lanes(one, many, top, AT_ONCE, sums)
+        for first from 0 <= first < AT_ONCE by LANES:
+            dots = totals(sums + first)
+            for i in range(LANES):
+                into[(top + first + i) * step] += lane(dots, i)
+    for top in range(whole, many.rows):
+        multiply_lanes(one, many, top, 1, sums)
+        into[top * step] += total(sums[0])
+
+
+cdef inline inlined multiply_lanes(
+    const real* one, Matrix many, intp top, int count, vec* sums
+) noexcept nogil:
     for i in range(count):
         sums[i] = splat(0)
     for j from 0 <= j < many.columns by LANES:
         for i in range(count):
-            sums[i] += load(one + j) * load(row(many, first + i) + j)
-    for i in range(count):
-        into[(first + i) * step] += total(sums[i])
+            sums[i] += load(one + j) * load(row(many, top + i) + j)

@@ -13,7 +13,7 @@ from fastmlp._core.linalg.blas cimport multiply_by_blas
 from fastmlp._core.linalg.dots cimport multiply_by_dots
 from fastmlp._core.linalg.matrix cimport (
     PADDED, TRANSPOSED, UNPADDED, Form, Matrix, Product, Span, ceil_div, check, depth_of, fetch_of,
-    intp, right_part, set_product, share, some_columns, some_rows,
+    intp, multiply_elements, right_part, set_product, share, some_columns, some_rows,
 )
 from fastmlp._core.linalg.microkernel cimport multiply_by_microkernel
 from fastmlp._core.linalg.packing cimport pack
@@ -76,6 +76,20 @@ cdef inline void multiply(Product* p, Route route) noexcept nogil:
         multiply_by_loops(p, route == LOOPS)
 
 
+cdef inline void multiply_onto(Product* p, Route route, Matrix spare) noexcept nogil:
+    """out ⊙= left · right: in registers if the microkernel has whole sums, or through `spare`."""
+    cdef Matrix factors = p.out
+    cdef intp depth = depth_of(p)
+    if route == LOOPS and not skipping_pays(p.left, depth, p.out.columns):
+        route = MICROKERNEL
+    p.multiplies = route == MICROKERNEL and depth <= PACKED_DEPTH
+    if not p.multiplies:
+        p.out = spare
+    multiply(p, route)
+    if not p.multiplies:
+        multiply_elements(factors, spare)
+
+
 cdef inline outlined multiply_in_blocks(const Product* p, Route route) noexcept nogil:
     cdef intp blocks = ceil_div(p.out.rows, BLOCK_ROWS)
     cdef Product part
@@ -114,7 +128,9 @@ cdef inline outlined multiply_packing(const Product* p) noexcept nogil:
             ahead = fetch_of(next_tile(p, steps, columns))
             set_product(
                 &part, some_columns(p.out, columns), some_columns(p.left, steps), tile, PADDED)
-            part.accumulate, part.ahead = k > 0 or p.accumulate, &ahead
+            part.accumulate, part.multiplies = k > 0 or p.accumulate, p.multiplies
+            if ahead.stop and ahead.length:
+                part.ahead = &ahead
             if p.bias and not k:
                 part.bias = p.bias + j
             multiply_by_microkernel(&part)

@@ -5,7 +5,7 @@
 
 from fastmlp._core.platform.fetch cimport CACHE_LINE, Claim, Fetch
 from fastmlp._core.platform.simd cimport (
-    LANES, ZEROS, bits, lane_numbers, less, load, only, real, splat, store, total,
+    LANES, ZEROS, bits, lane_numbers, less, load, only, real, splat, store, total, vec,
 )
 
 cdef extern from "<assert.h>" nogil:
@@ -41,6 +41,7 @@ cdef struct Product:
     Form right_form
     const real* bias
     bint accumulate
+    bint multiplies  # what `out` holds, in place of that. See `multiply_onto`.
     const Fetch* ahead  # what will be read next, or NULL
     Claim* claim  # what will be written next, or NULL
 
@@ -81,9 +82,22 @@ cdef inline Span share(intp length, intp granule, intp parts, intp part) noexcep
     return Span(start, min(length, granules * (part + 1) // parts * granule) - start)
 
 
+cdef inline Span piece(Span whole, intp granule, intp parts, intp part) noexcept nogil:
+    span = share(whole.count, granule, parts, part)
+    return Span(whole.start + span.start, span.count)
+
+
 cdef inline real* row(Matrix matrix, intp i) noexcept nogil:
     check(0 <= i < matrix.rows)
     return matrix.data + i * matrix.stride
+
+
+cdef inline vec load_column(Matrix matrix, intp top) noexcept nogil:
+    """The first elements of the rows from `top` on. The last row stands in for any beyond it."""
+    cdef real lanes[LANES]
+    for i in range(LANES):
+        lanes[i] = row(matrix, min(top + i, matrix.rows - 1))[0]
+    return load(lanes)
 
 
 cdef inline Matrix some_rows(Matrix matrix, Span span) noexcept nogil:
@@ -107,9 +121,11 @@ cdef inline Fetch fetch_of(Matrix matrix) noexcept nogil:
         <char*>matrix.data, matrix.stride * size, matrix.columns * size, NULL, 0, matrix.rows, 0)
 
 
-cdef inline Claim claim_of(Matrix matrix) noexcept nogil:
+cdef inline Claim claim_of(Matrix matrix, const Claim* then) noexcept nogil:
     cdef intp size = sizeof(real)
-    return Claim(<char*>matrix.data, matrix.stride * size, matrix.columns * size, matrix.rows, 0)
+    matrix = as_one_row(matrix)
+    return Claim(
+        <char*>matrix.data, matrix.stride * size, matrix.columns * size, matrix.rows, 0, then)
 
 
 cdef inline void set_product(
@@ -117,7 +133,7 @@ cdef inline void set_product(
 ) noexcept nogil:
     # In place: the copy of a struct that was just written waits for every one of its stores.
     p.out, p.left, p.left_transposed, p.right, p.right_form = out, left, False, right, form
-    p.bias, p.accumulate, p.ahead, p.claim = NULL, False, NULL, NULL
+    p.bias, p.accumulate, p.multiplies, p.ahead, p.claim = NULL, False, False, NULL, NULL
 
 
 cdef inline void set_sum_over_rows(
@@ -178,6 +194,16 @@ cdef inline void multiply_rows(real* into, const real* a, const real* b, intp co
         store(into + j, load(a + j) * load(b + j))
 
 
+cdef inline void multiply_elements(Matrix matrix, Matrix factors) noexcept nogil:
+    for i in range(matrix.rows):
+        multiply_rows(row(matrix, i), row(matrix, i), row(factors, i), matrix.columns)
+
+
+cdef inline void add_rows(real* into, const real* a, const real* b, intp count) noexcept nogil:
+    for j from 0 <= j < count by LANES:
+        store(into + j, load(a + j) + load(b + j))
+
+
 cdef inline void add_scaled(real* into, real scale, const real* added, intp count) noexcept nogil:
     for j from 0 <= j < count by LANES:
         store(into + j, load(into + j) + splat(scale) * load(added + j))
@@ -198,6 +224,8 @@ cdef inline real dot(const real* a, const real* b, intp count) noexcept nogil:
 
 cdef inline void fill_rows(Matrix matrix, const real* pattern) noexcept nogil:
     """Set every row to `pattern`, or to zero if that is NULL."""
+    if not pattern:
+        matrix = as_one_row(matrix)
     for i in range(matrix.rows):
         for j from 0 <= j < matrix.columns by LANES:
             store(row(matrix, i) + j, load(pattern + j) if pattern else splat(0))

@@ -6,7 +6,7 @@ from fastmlp._core.linalg.matrix cimport (
 )
 from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
 from fastmlp._core.platform.simd cimport (
-    LANES, REGISTERS, inlined, load, outlined, real, splat, store, vec,
+    LANES, REGISTERS, in_register, inlined, load, outlined, real, splat, store, vec,
 )
 from fastmlp._core.platform.tuning cimport (
     CACHED_WEIGHTS, CLAIM_PACE, MICROPANEL_DEPTH, MICROTILE_ROWS, MICROTILE_VECTORS, PREFETCH_RUN,
@@ -25,6 +25,7 @@ cdef struct Micropanel:
     real* out
     intp out_stride
     intp depth
+    bint multiplies
     bint looks_ahead  # by either of these:
     int fetch_count
     Fetch fetches[2]
@@ -73,7 +74,7 @@ cdef inline void begin_panel(
     s.out, s.out_stride = p.out.data + columns.start, p.out.stride
     start = sums_so_far(p, steps, columns)
     s.start, s.start_stride = start.data, start.stride
-    s.fetch_count, s.claim = 0, p.claim
+    s.fetch_count, s.claim, s.multiplies = 0, p.claim, p.multiplies
 
 
 cdef inline void share_ahead(Micropanel* s, Fetch whole, Span columns, intp width) noexcept nogil:
@@ -167,42 +168,63 @@ cdef inline inlined tiles_of_shape(
 ) noexcept nogil:
     if panel.transposed:
         for _ in range(count):
-            microkernel(panel, rows, vectors, 1, panel.left_stride)
+            microkernel(panel, rows, vectors, True)
     else:
         for _ in range(count):
-            microkernel(panel, rows, vectors, panel.left_stride, 1)
+            microkernel(panel, rows, vectors, False)
 
 
 cdef inline inlined microkernel(
-    Micropanel* s, int rows, int vectors, intp down, intp across
+    Micropanel* s, int rows, int vectors, bint transposed
 ) noexcept nogil:
-    """Compute one tile and move below it. `left` has the strides `down` and `across`."""
+    """Compute one tile and move below it."""
     cdef vec sums[2 * MICROTILE_ROWS][MICROTILE_VECTORS]
-    start = s.start
+    s = <Micropanel*>in_register(<real*>s)  # or the compiler would spill a copy of every field
+    start, stride = s.start, s.start_stride
     for i in range(rows):
         for j in range(vectors):
             sums[i][j] = load(start + j * LANES)
-        start += s.start_stride
+        start = in_register(start + stride)
     s.start = start
 
-    left, right, step = s.left, s.right, s.right_stride
-    for k from 0 <= k < s.depth by PREFETCH_RUN:
-        if rows >= 4 and s.looks_ahead:
+    if rows >= 4 and s.looks_ahead:
+        for k from 0 <= k < s.depth by PREFETCH_RUN:
             claim_some(s.claim, 2 * CLAIM_PACE)
             if s.fetch_count:
                 fetch_some(&s.fetches[0])
             if s.fetch_count > 1:
                 fetch_some(&s.fetches[1])
-        for _ in range(min(<intp>PREFETCH_RUN, s.depth - k)):
-            for i in range(rows):
-                for j in range(vectors):
-                    sums[i][j] += splat(left[i * down]) * load(right + j * LANES)
-            left, right = left + across, right + step
-    s.left += rows * down
+            steps = Span(k, min(<intp>PREFETCH_RUN, s.depth - k))
+            add_steps(s, sums, steps, rows, vectors, transposed)
+    else:
+        add_steps(s, sums, Span(0, s.depth), rows, vectors, transposed)
+    s = <Micropanel*>in_register(<real*>s)
+    s.left += rows * (1 if transposed else s.left_stride)
 
-    out = s.out
+    out, stride = s.out, s.out_stride
+    if not transposed and s.multiplies:
+        for i in range(rows):
+            for j in range(vectors):
+                sums[i][j] *= load(out + j * LANES)
+            out = <real*>in_register(out + stride)
+        out = s.out
     for i in range(rows):
         for j in range(vectors):
             store(out + j * LANES, sums[i][j])
-        out += s.out_stride
+        out = <real*>in_register(out + stride)
     s.out = out
+
+
+cdef inline inlined add_steps(
+    const Micropanel* s, vec sums[][MICROTILE_VECTORS], Span steps, int rows, int vectors,
+    bint transposed,
+) noexcept nogil:
+    cdef intp down = 1 if transposed else s.left_stride, across = s.left_stride if transposed else 1
+    left, right = s.left + steps.start * across, s.right + steps.start * s.right_stride
+    while True:
+        for i in range(rows):
+            for j in range(vectors):
+                sums[i][j] += splat(left[i * down]) * load(right + j * LANES)
+        left, right, steps.count = left + across, right + s.right_stride, steps.count - 1
+        if not steps.count:
+            return

@@ -43,10 +43,15 @@ cdef struct Claim:
     Py_ssize_t length
     Py_ssize_t rows
     Py_ssize_t offset
+    const Claim* then  # or NULL
 
 
 cdef inline void claim_some(Claim* claim, int lines) noexcept nogil:
-    if not claim or not claim.rows:
+    if not claim:
+        return
+    if not claim.rows:
+        if claim.then:
+            claim[0] = claim.then[0]
         return
     for line in range(lines):  # an overshoot lands on the padding or the next row
         prefetch_to_write(claim.row + claim.offset + line * CACHE_LINE)

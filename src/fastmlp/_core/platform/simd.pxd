@@ -251,3 +251,17 @@ cdef inline vec largest_across(vec x) noexcept nogil:
 
 cdef inline real total(vec x) noexcept nogil:
     return lane(sum_across(x), 0)
+
+
+cdef inline vec totals(vec* x) noexcept nogil:
+    """Lane i gets the total of the i-th of LANES vectors, which are overwritten."""
+    cdef real flags[LANES]
+    for level in range(1, 5):
+        half = <int>LANES >> level
+        for i in range(LANES):
+            flags[i] = i & half
+        upper = less(splat(0), load(flags))
+        for i in range(half):
+            kept, sent = where(upper, x[half + i], x[i]), where(upper, x[i], x[half + i])
+            x[i] = kept + swap_lanes(sent, half)
+    return x[0]

@@ -20,6 +20,13 @@ cdef enum:
     WEIGHTS_PER_ACTIVATION = 24  # ... or if the weights far outnumber the activations.
     TRAINED_WEIGHTS_PER_ACTIVATION = 9  # These come from another core's cache, which costs more.
 
+    # In training, threads own bands of the first hidden layer's units.
+    MOST_BANDS = 8
+    LEAST_BAND_UNITS = 64
+    LEAST_BAND_WORK = 200_000  # forwards
+    MOST_BANDED_ROWS = 256
+    STEPS_PER_COPY = 8  # that make up for handing a weight to its owner and back
+
     # Cache blocks
     BLOCK_ROWS = 128  # go through the whole network on one thread
     TILE_BYTES = 1024  # of each row get their bias and activation together

@@ -17,9 +17,8 @@ from fastmlp._core.stages.network cimport Pass, reads_sparse
 cdef inline double work_of(const Pass* common, intp rows) noexcept nogil:
     """Roughly a forward pass's cost in float32 multiply-adds."""
     net = common.net
-    cdef double units = net.layers[0].offset + net.layers[0].stride, weights = net.size
+    cdef double units = net.layers[0].offset, weights = net.size
     if reads_sparse(common, 0):
-        units -= net.layers[0].stride
         weights -= net.layers[1].stride * (net.layers[0].size - entries_per_row(&common.inputs))
     cdef double activations = units * rows * <int>ACTIVATION_WORK
     return (max(rows, <intp>ROWS_PER_READ) * weights + activations) * (sizeof(real) // 4)
@@ -69,6 +68,8 @@ cdef inline bint shares_tiles(const Pass* common, bint trains) noexcept nogil:
         calls = blas_call_count(rows, common.blas_rows)
         return calls < 2 * threads and calls % threads != 0
     if rows > BLOCK_ROWS:
+        return False
+    if common.owners and rows >= ROWS_PER_THREAD:  # the stages that are left have few weights
         return False
     if rows < ROWS_PER_THREAD * min(threads, <int>ROW_SHARING_THREADS):
         return True

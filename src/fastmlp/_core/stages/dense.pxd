@@ -10,8 +10,8 @@
 from libc.stdint cimport uint64_t
 
 from fastmlp._core.linalg.gemm cimport (
-    BLAS, DOTS, LOOPS, MICROKERNEL, Route, blas_call_count, blas_pays, multiply, prefers_dots,
-    rows_per_blas_call,
+    BLAS, DOTS, LOOPS, MICROKERNEL, Route, blas_call_count, blas_pays, multiply, multiply_onto,
+    prefers_dots, rows_per_blas_call,
 )
 from fastmlp._core.linalg.matrix cimport (
     PADDED, TRANSPOSED, Form, Matrix, Product, Span, ceil_div, claim_of, fill_rows, intp,
@@ -20,11 +20,12 @@ from fastmlp._core.linalg.matrix cimport (
 from fastmlp._core.linalg.source cimport all_finite, fetch_rows
 from fastmlp._core.linalg.sparse cimport sparse_forward, sparse_gradient
 from fastmlp._core.platform.fetch cimport Claim, Fetch
-from fastmlp._core.platform.simd cimport real
+from fastmlp._core.platform.simd cimport outlined, real
 from fastmlp._core.platform.tuning cimport (
     BLAS_COLUMNS, BLOCK_ROWS, CACHED_INPUTS, LEAST_BLAS_TILES, ONE_ZERO_IN,
 )
 from fastmlp._core.stages.activation cimport IDENTITY, RELU, activate
+from fastmlp._core.stages.bands cimport add_up_bands, partial_sum, units_in
 from fastmlp._core.stages.network cimport (
     DENSE, Block, Pass, kept_at, reads_sparse, slopes_of, values_of,
 )
@@ -62,14 +63,14 @@ cdef inline Route loops_of(const Pass* common) noexcept nogil:
     return LOOPS if common.may_skip else MICROKERNEL
 
 
-cdef inline void multiply_by_weights(
+cdef inline Route route_through(
     const Pass* common, intp index, Product* p, Span columns, bint backwards
 ) noexcept nogil:
+    """Narrow a product with a stage's weights to some columns, and choose its route."""
     p.right = right_part(p, Span(0, p.left.columns), columns)
     if prefers_dots(p.right_form, common.net.stages[index].form, common.batch_rows):
-        multiply(p, DOTS)
-    else:
-        multiply(p, BLAS if goes_to_blas(common, index, backwards) else loops_of(common))
+        return DOTS
+    return BLAS if goes_to_blas(common, index, backwards) else loops_of(common)
 
 
 cdef inline void dense_push_forward(
@@ -81,18 +82,40 @@ cdef inline void dense_push_forward(
     cdef Product product
     set_product(&product, out, inputs, stage.groups[0].values, stage.form)
     product.bias, product.ahead, product.claim = bias, ahead, claim
-    multiply_by_weights(common, index, &product, columns, False)
+    multiply(&product, route_through(common, index, &product, columns, False))
 
 
 cdef inline void dense_pull_back(
-    const Pass* common, intp index, Matrix deltas, Span columns, Matrix out
+    const Pass* common, intp index, Matrix deltas, Span columns, Matrix out, const Matrix* spare
 ) noexcept nogil:
     """out = some columns of deltas · Wᵀ."""
     stage = &common.net.stages[index]
     cdef Form form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
     cdef Product product
     set_product(&product, out, deltas, stage.groups[0].values, form)
-    multiply_by_weights(common, index, &product, columns, True)
+    route = route_through(common, index, &product, columns, True)
+    if spare:
+        multiply_onto(&product, route, spare[0])
+    else:
+        multiply(&product, route)
+
+
+cdef inline outlined multiply_bands(
+    const Block* block, Span bands, Span columns, Matrix out
+) noexcept nogil:
+    """out = what some bands add to some columns of the layer after theirs."""
+    common, stage = block.common, &block.common.net.stages[1]
+    cdef Product product
+    for band in range(bands.start, bands.start + bands.count):
+        units = units_in(common, common.bands, band)
+        sums, inputs = partial_sum(block, band, columns), some_columns(values_of(block, 1), units)
+        set_product(&product, sums, inputs, stage.groups[0].values, stage.form)
+        product.right = right_part(&product, units, Span(0, common.net.layers[2].size))
+        product.claim = block.claim
+        if band == 0:
+            product.bias = stage.groups[1].values.data + columns.start
+        multiply(&product, route_through(common, 1, &product, columns, False))
+    add_up_bands(block, bands, 1, columns, out)
 
 
 cdef inline const Fetch* next_inputs(const Block* block, Fetch* fetch) noexcept nogil:
@@ -113,14 +136,19 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
     cdef bint is_first = index == 0 and columns.start == 0
     cdef const Fetch* ahead
     cdef Fetch fetch
-    cdef Claim claim
+    cdef Claim claim, later
     cdef Claim* claimed = block.claim
     slopes = kept_at(block, block.space.slopes, index + 1, columns.start)
     if common.shares_workspace:
-        claim, claimed = claim_of(Matrix(slopes, out.rows, out.columns, out.stride)), &claim
+        later = claim_of(Matrix(slopes, out.rows, out.columns, out.stride), NULL)
+        claim, claimed = claim_of(out, &later), &claim
     if reads_sparse(common, index):
         weights = some_columns(stage.groups[0].values, columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
+    elif index == 1 and common.owners:
+        add_up_bands(block, Span(0, common.bands), common.bands // common.owners, columns, out)
+    elif index == 1 and common.bands:
+        multiply_bands(block, Span(0, common.bands), columns, out)
     else:
         ahead = next_inputs(block, &fetch) if is_first else NULL
         inputs = values_of(block, index)

@@ -1,7 +1,7 @@
 # What each kind of stage does. A new kind needs a branch in these four functions and nowhere else.
 # Only dense stages are cut into tiles of columns; the others always get all of theirs.
 
-from fastmlp._core.linalg.matrix cimport Matrix, Span, intp
+from fastmlp._core.linalg.matrix cimport Matrix, Span, intp, multiply_elements
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.stages.dense cimport (
     bias_gradient, dense_forward, dense_pull_back, dense_push_forward, weight_gradient,
@@ -46,18 +46,26 @@ cdef inline void push_forward(
 
 
 cdef inline void pull_back(
-    const Block* block, intp index, Repeat repeat, Matrix deltas, Span columns, Matrix out
+    const Block* block, intp index, Repeat repeat, Matrix deltas, Span columns, Matrix out,
+    const Matrix* spare,
 ) noexcept nogil:
-    """Carry vectors through its transpose, into some columns of the layer before."""
+    """Carry vectors through its transpose, into some columns of the layer before.
+
+    Given `spare` room of their shape, they multiply what `out` holds.
+    """
     stage = &block.common.net.stages[index]
     if stage.kind == DENSE:
-        dense_pull_back(block.common, index, deltas, columns, out)
-    elif stage.kind == EMBEDDING:
-        embedding_pull_back(stage, values_of(block, index), repeat, deltas, out)
+        dense_pull_back(block.common, index, deltas, columns, out, spare)
+        return
+    cdef Matrix moved = spare[0] if spare else out
+    if stage.kind == EMBEDDING:
+        embedding_pull_back(stage, values_of(block, index), repeat, deltas, moved)
     elif stage.kind == SCALE:
-        scale_columns(stage, deltas, out)
+        scale_columns(stage, deltas, moved)
     else:
-        copy(deltas, out)
+        copy(deltas, moved)
+    if spare:
+        multiply_elements(out, moved)
 
 
 cdef inline void group_gradient(

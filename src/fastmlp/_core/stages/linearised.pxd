@@ -4,13 +4,15 @@
 # With a and z a layer before and after its activation h, a tangent has ż = h′(a) ⊙ ȧ and an adjoint
 # has ā = h′(a) ⊙ z̄. A pair of them meets second derivatives only in the term h″(a) ⊙ z̄ ⊙ ȧ.
 
-from fastmlp._core.linalg.matrix cimport Matrix, Span, dot, fill_rows, intp, multiply_rows, row
+from fastmlp._core.linalg.matrix cimport (
+    Matrix, Span, as_one_row, dot, fill_rows, intp, multiply_rows, row,
+)
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.stages.activation cimport IDENTITY, LEAKY_RELU, RELU, SOFTMAX, through_softmax
 from fastmlp._core.stages.dispatch cimport pull_back, push_forward
 from fastmlp._core.stages.network cimport (
     TRANSFORM, Block, Network, Repeat, Workspace, has_slopes, layer_in, new_block, owner_of,
-    slopes_of, values_of,
+    skip_vector, slopes_of, values_of,
 )
 
 
@@ -38,11 +40,11 @@ cdef inline Matrix before(const Bundle* bundle, intp layer) noexcept nogil:
 
 cdef inline void seed_unit_vectors(const Bundle* bundle, intp layer) noexcept nogil:
     vectors = after(bundle, layer)
-    cdef intp direction = bundle.repeat.skipped
+    repeat = bundle.repeat
     fill_rows(vectors, NULL)
     for i in range(vectors.rows):
-        row(vectors, i)[direction] = 1
-        direction = 0 if direction + 1 == bundle.repeat.each else direction + 1
+        row(vectors, i)[repeat.skipped] = 1
+        skip_vector(&repeat)
 
 
 cdef inline void sweep_forwards(const Bundle* tangents) noexcept nogil:
@@ -56,33 +58,42 @@ cdef inline void sweep_backwards(const Bundle* adjoints) noexcept nogil:
     for stage in range(adjoints.owners.common.net.depth - 1, -1, -1):
         deltas, moved = before(adjoints, stage + 1), after(adjoints, stage)
         through_activation(adjoints, stage + 1, after(adjoints, stage + 1), deltas)
-        pull_back(adjoints.owners, stage, adjoints.repeat, deltas, Span(0, moved.columns), moved)
+        columns = Span(0, moved.columns)
+        pull_back(adjoints.owners, stage, adjoints.repeat, deltas, columns, moved, NULL)
 
 
 cdef inline bint is_softmax(const Bundle* bundle, intp layer) noexcept nogil:
     return bundle.owners.common.net.stages[layer - 1].activation == SOFTMAX
 
 
+cdef inline bint is_element_wise(const Network* net, intp layer) noexcept nogil:
+    return has_slopes(net, layer) and net.stages[layer - 1].activation != SOFTMAX
+
+
 cdef inline void through_activation(
     const Bundle* bundle, intp layer, Matrix vectors, Matrix out
 ) noexcept nogil:
     """Multiply by an activation's Jacobian, which is symmetric."""
-    cdef bint element_wise = not is_softmax(bundle, layer)
-    if not (element_wise and has_slopes(bundle.owners.common.net, layer)):
-        if out.data != vectors.data:
-            copy(vectors, out)
-        if element_wise:
-            return
-    values, slopes = values_of(bundle.owners, layer), slopes_of(bundle.owners, layer)
-    cdef intp owner = 0, direction = bundle.repeat.skipped
+    if is_element_wise(bundle.owners.common.net, layer):
+        multiply_by_owners(bundle.repeat, vectors, slopes_of(bundle.owners, layer), out)
+        return
+    if out.data != vectors.data:
+        copy(vectors, out)
+    for i in range(vectors.rows if is_softmax(bundle, layer) else 0):
+        probabilities = row(values_of(bundle.owners, layer), owner_of(bundle.repeat, i))
+        through_softmax(probabilities, row(out, i), out.columns)
+
+
+cdef inline void multiply_by_owners(
+    Repeat repeat, Matrix vectors, Matrix factors, Matrix out
+) noexcept nogil:
+    """Multiply each vector by its owner's row of factors, element by element."""
+    cdef intp owner = 0
+    if repeat.each == 1:
+        vectors, factors, out = as_one_row(vectors), as_one_row(factors), as_one_row(out)
     for i in range(vectors.rows):
-        if element_wise:
-            multiply_rows(row(out, i), row(vectors, i), row(slopes, owner), out.columns)
-        else:
-            through_softmax(row(values, owner), row(out, i), out.columns)
-        direction += 1
-        if direction == bundle.repeat.each:
-            owner, direction = owner + 1, 0
+        multiply_rows(row(out, i), row(vectors, i), row(factors, owner), out.columns)
+        owner += skip_vector(&repeat)
 
 
 cdef inline bint is_curved(const Network* net, intp layer) noexcept nogil:
@@ -101,9 +112,7 @@ cdef inline void expose_curvature(
     owners, weights, moves = adjoints.owners, after(adjoints, layer), before(tangents, layer)
     if not is_softmax(adjoints, layer):
         curvatures = layer_in(owners, owners.space.curvatures, layer)
-        for i in range(weights.rows):
-            own = row(curvatures, owner_of(adjoints.repeat, i))
-            multiply_rows(row(weights, i), row(weights, i), own, weights.columns)
+        multiply_by_owners(adjoints.repeat, weights, curvatures, weights)
         return
     copy(before(adjoints, layer), weights)
     for i in range(moves.rows):

@@ -77,6 +77,9 @@ cdef struct Pass:
     bint may_skip  # the weights are known to be finite, so that a zero factor adds nothing
     bint inputs_have_zeros
     intp blas_rows  # the fewest in a call; 0 if no product goes to BLAS
+    intp bands  # of the first hidden layer's units, or 0
+    intp owners  # of those bands, or 0
+    real* partial_sums  # the next layer, once for each band
 
 
 cdef enum Order:
@@ -178,3 +181,12 @@ cdef inline bint reads_sparse(const Pass* common, intp stage) noexcept nogil:
 
 cdef inline intp owner_of(Repeat repeat, intp vector) noexcept nogil:
     return (repeat.skipped + vector) // repeat.each
+
+
+cdef inline bint skip_vector(Repeat* repeat) noexcept nogil:
+    """Move on by one, without a division. Return whether that was its row's last."""
+    repeat.skipped += 1
+    if repeat.skipped < repeat.each:
+        return False
+    repeat.skipped = 0
+    return True
