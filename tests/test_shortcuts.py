@@ -30,7 +30,7 @@ def away_from_kinks(net, X, y):
     return X[clear], y[clear]
 
 
-@pytest.mark.parametrize("width", [12, 23, 41, 48, 56, 63, 65, 80, 88, 89, 97, 129, 190, 260])
+@pytest.mark.parametrize("width", [12, 23, 41, 48, 56, 63, 65, 80, 88, 89, 97, 105, 129, 190, 260])
 @pytest.mark.parametrize("rows", [1, 3, 11, 13, 70, 130])
 def test_relu_around_panel_edges(width, rows, dtype, loops):
     net = network([width, width, 100, width, 3], "relu", dtype=dtype)

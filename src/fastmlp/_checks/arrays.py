@@ -267,9 +267,11 @@ def jacobians(given: Any, shape: tuple[int, int, int], dtype: DType) -> Array:
         raise ValueError(
             f"jacobians has shape {array.shape}, but should have {shape}: rows, outputs, inputs"
         )
-    with np.errstate(over="ignore"):
-        array = np.require(array.reshape(shape), dtype, ["C", "A"])
-    if (infinite := np.isinf(array)).any():
+    array = array.reshape(shape)
+    if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype, order="C")
+    if not build_for(dtype).all_within(array.ravel(), 1) and (infinite := np.isinf(array)).any():
         row, output, column = np.argwhere(infinite)[0]
         raise ValueError(
             f"jacobians contains infinity, or a value too large for {dtype}, at row {row}, output "

@@ -34,7 +34,7 @@ from fastmlp._core.platform.workers cimport Routine, Team, execute, form_team
 from fastmlp._core.stages.activation cimport activate, activation_named, softmax
 from fastmlp._core.stages.blocks cimport work_of
 from fastmlp._core.stages.layout cimport build_network, free_network, place_parameters
-from fastmlp._core.stages.network cimport DENSE, Network, Pass
+from fastmlp._core.stages.network cimport CONSTANTS, DENSE, Group, Network, Pass
 
 cnp.import_array()
 
@@ -89,6 +89,18 @@ cdef class Engine:
     def new_block(self):
         """Zeros laid out like the parameters."""
         return aligned_zeros(self.net.size)
+
+    def split(self, flat):
+        """Views of the trainable groups within a vector of all their parameters or gradients."""
+        cdef const Group* group = self.net.groups
+        views = []
+        for stage in self.stages:
+            for _, shape, _ in stage.groups:
+                if group.role != CONSTANTS:
+                    part = flat[group.place:group.place + group.values.rows * group.values.columns]
+                    views.append(part if len(shape) == 1 else part.reshape(shape))
+                group += 1
+        return views
 
     def new_memory(self, str method):
         """An optimizer's block of zeros, and a list of the matrices in it.

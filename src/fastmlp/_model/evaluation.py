@@ -9,7 +9,6 @@ import numpy as np
 
 from fastmlp._checks import arrays, settings
 from fastmlp._core.records import Array, Data, Objective
-from fastmlp._model import blocks
 
 if TYPE_CHECKING:
     from fastmlp._core.engine import Engine
@@ -47,7 +46,7 @@ def gradients(
     """The loss, and its gradients by the weights and by the biases of a stack of dense stages."""
     flat = (np.empty if data.size else np.zeros)(engine.n_parameters, engine.dtype)
     loss = engine.measure(data, objective, flat, input_gradient, threads) if data.size else 0.0
-    by_group = blocks.split(engine.stages, flat)
+    by_group = engine.split(flat)
     return loss, by_group[::2], by_group[1::2]
 
 

@@ -73,7 +73,7 @@ class State:
 
     def _pair_up(self, flat: Array) -> Iterable[tuple[Array, Array]]:
         trainable = (self.groups[name] for name, it in self.described_groups.items() if it.trains)
-        return zip(trainable, blocks.split(self.stages, flat), strict=True)
+        return zip(trainable, self.engine.split(flat), strict=True)
 
     def flat_positions(self) -> Array:
         """Where each entry of that vector lies in the block of parameters."""

@@ -5,6 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from fastmlp._core.builds import build_for
 from fastmlp._core.records import Array, Data, Objective
 from fastmlp._model.state import State
 from fastmlp.training.driver import DivergenceError
@@ -36,7 +37,7 @@ class FullBatch:
 
     def read(self) -> Array:
         """The network's parameters."""
-        return self.state.engine.parameters[self._positions].astype(np.float64, copy=False)
+        return self.state.engine.parameters.take(self._positions).astype(np.float64, copy=False)
 
     def write(self, parameters: Array) -> None:
         self.state.engine.parameters[self._positions] = parameters
@@ -51,7 +52,7 @@ class FullBatch:
             shrinkage = self.decay * parameters
             loss += float(np.einsum("i,i", shrinkage, parameters)) / 2
             gradient += shrinkage
-        is_finite = math.isfinite(loss + gradient.sum())
+        is_finite = math.isfinite(loss) and build_for(gradient.dtype).all_within(gradient, 1)
         return Point(parameters, loss + self.offset if is_finite else math.inf, gradient)
 
     def refuse_start(self) -> NoReturn:

@@ -13,12 +13,12 @@ from fastmlp._core.linalg.matrix cimport (
 from fastmlp._core.linalg.packing cimport pack, transpose
 from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
 from fastmlp._core.platform.simd cimport (
-    LANES, aligned_real, count_bits, in_register, inlined, load, lowest_bit, nonzero_lanes,
-    outlined, real, splat, store, vec,
+    LANES, VECTOR_BYTES, aligned_real, count_bits, in_register, inlined, load, lowest_bit,
+    nonzero_lanes, outlined, real, splat, store, vec,
 )
 from fastmlp._core.platform.tuning cimport (
     BLOCK_ROWS, CLAIM_PACE, LEAST_SKIPPING_WORK, NARROWEST_PANEL, ONE_ZERO_IN, PACKED_ROWS,
-    WIDEST_PANEL, ZERO_SAMPLES,
+    USUAL_PANEL, WIDEST_PANEL, ZERO_SAMPLES,
 )
 
 cdef enum:
@@ -58,8 +58,7 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
     cdef aligned_real rights[STEPS * (WIDEST_PANEL + 1) * LANES]
     cdef uint64_t flags[BLOCK_ROWS]
     cdef intp depth = depth_of(p), chunks = ceil_div(depth, STEPS)
-    # The nearest to 8 vectors each, which comes out between NARROWEST_PANEL and WIDEST_PANEL.
-    cdef intp panels = (padded(p.out.columns) // LANES + 4) // 8
+    cdef intp panels = panel_count(padded(p.out.columns) // LANES)
     cdef Panel panel
     check(p.out.rows <= BLOCK_ROWS)
     panel.flags, panel.claim = flags, p.claim
@@ -81,6 +80,13 @@ cdef inline outlined multiply_skipping(const Product* p) noexcept nogil:
                 panel.ahead = fetch_of(next_part(p, steps, columns))
                 spread_over(&panel.ahead, p.out.rows)
             any_panel(&panel)
+
+
+cdef inline intp panel_count(intp vectors) noexcept nogil:
+    """Each comes out between NARROWEST_PANEL and WIDEST_PANEL."""
+    if VECTOR_BYTES == 64:  # the nearest to 8 vectors, as more would outgrow the cache
+        return (vectors + 4) // 8
+    return 1 if vectors <= WIDEST_PANEL else ceil_div(vectors, USUAL_PANEL)
 
 
 cdef inline Matrix next_part(const Product* p, Span steps, Span columns) noexcept nogil:
@@ -117,8 +123,12 @@ cdef inline outlined any_panel(const Panel* panel) noexcept nogil:
         panel_of_width(panel[0], 9)
     elif vectors == 10:
         panel_of_width(panel[0], 10)
-    else:
+    elif vectors == 11:
         panel_of_width(panel[0], 11)
+    elif vectors == 12:
+        panel_of_width(panel[0], 12)
+    else:
+        panel_of_width(panel[0], 13)
 
 
 cdef inline inlined panel_of_width(Panel p, int vectors) noexcept nogil:

@@ -68,7 +68,7 @@ cdef extern from *:
     typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
     typedef real loose_quad __attribute__((vector_size(4 * REAL_BYTES), aligned(REAL_BYTES)));
 
-    static const real ZEROS[12 * LANES] __attribute__((aligned(64)));
+    static const real ZEROS[16 * LANES] __attribute__((aligned(64)));
 
     #define LOAD(at) (*(const loose_vec*)(at))
     #define STORE(at, x) (*(loose_vec*)(at) = (x))
@@ -174,7 +174,7 @@ cdef extern from *:
         PIECE  # the lanes in 16 bytes, within which shuffles are quickest
         REGISTERS
 
-    const real* ZEROS  # twelve vectors
+    const real* ZEROS  # sixteen vectors
 
 cdef extern from * nogil:
     vec load "LOAD"(const real* at)

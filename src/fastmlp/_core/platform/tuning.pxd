@@ -48,7 +48,8 @@ cdef enum:
 
     # The loop that skips zeros. With fewer sums they wait for each other, and more would spill.
     NARROWEST_PANEL = 6  # vectors
-    WIDEST_PANEL = 11
+    USUAL_PANEL = 11
+    WIDEST_PANEL = 13
     LEAST_SKIPPING_WORK = 256  # in vectors. Less does not pay for the sample.
     ZERO_SAMPLES = 16  # vectors
     ROWS_PER_CHECK = 16  # with fewer, it saves less than seeing that the weights are finite costs
