@@ -6,7 +6,6 @@ import pytest
 from fastmlp import reference
 from fastmlp._core.description import Table, dense, embedding, scale, transform
 from fastmlp._core.records import Data, Objective, Rule
-from fastmlp._model import blocks
 from fastmlp._model.ensemble import Ensemble
 from fastmlp._model.state import State
 from fastmlp.training.descent import Descent, Epoch, Learner
@@ -130,7 +129,7 @@ def test_groups_have_their_own_rates_and_numbers_move_by_their_differences(isa, 
     state = embedded_network(rng)
     data = rows_for(state, 30, rng)
     scales = rng.random((len(state.groups), 2))
-    gradients = blocks.split(state.stages, gradient_of(state, data))
+    gradients = state.engine.split(gradient_of(state, data))
     expected = []
     for (name, values), gradient, (rate, decay) in zip(
         state.groups.items(), gradients, scales, strict=True

@@ -14,9 +14,7 @@ from fastmlp._core.jobs.jacobian_loss cimport (
     JacobianLoss, SweepSpace, add_jacobian_loss, sweeps_per_row,
 )
 from fastmlp._core.jobs.loss cimport Objective, measure_loss, takes_raw_scores
-from fastmlp._core.jobs.owners cimport (
-    Owner, backward_owned, forward_owned, lay_out_owner, own_block,
-)
+from fastmlp._core.jobs.owners cimport Owner, choose_owners, forward_owned, lay_out_owner, own_block
 from fastmlp._core.jobs.tiles cimport Tile, form_gradient, list_tiles, tile_in
 from fastmlp._core.linalg.matrix cimport (
     Arena, Matrix, Span, ceil_div, claim_of, copy_out, intp, row, some_rows, take, take_bytes,
@@ -24,10 +22,11 @@ from fastmlp._core.linalg.matrix cimport (
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport Source, gather, row_at
-from fastmlp._core.platform.simd cimport LANES, load, real, store
+from fastmlp._core.platform.fetch cimport CACHE_LINE
+from fastmlp._core.platform.simd cimport LANES, load, prefetch, prefetch_to_write, real, store
 from fastmlp._core.platform.tuning cimport (
-    ACTIVATION_WORK, BLOCK_ROWS, LEAST_MICROBATCH_ROWS, MOST_BANDS, MOST_MICROBATCHES,
-    WORK_PER_THREAD,
+    ACTIVATION_WORK, BLOCK_ROWS, CACHED_WEIGHTS, LEAST_MICROBATCH_ROWS, MOST_BANDS,
+    MOST_MICROBATCHES, WORK_PER_THREAD,
 )
 from fastmlp._core.platform.workers cimport Team, interrupted, run
 from fastmlp._core.stages.activation cimport SOFTMAX, activate, softmax
@@ -67,7 +66,9 @@ cdef struct Batch:
     size_t space_bytes
     BatchSpace first_space
     real* gradients  # one block for each microbatch
+    intp most_owners
     Owner* owners[MOST_BANDS]
+    bint has_lent  # the owners have copies of the first weights, and the originals are out of date
 
     Span rows  # the present batch's place in the order
     double factor  # of a row's loss in the batch's
@@ -118,7 +119,7 @@ cdef inline void plan_batch(Batch* job, intp rows, bint may_band) noexcept nogil
     ):
         count //= 2
     if job.loss_only or job.jacobians.targets or (
-        count > 1 and 2 * count * net.size < rows * width and not bands
+        count > 1 and count * net.size < rows * width and not bands
     ):
         job.most_microbatches = count
         if not job.jacobians.targets:
@@ -150,6 +151,7 @@ cdef inline void lay_out_bands(Batch* job, Arena* arena) noexcept nogil:
     common = &job.common
     cdef intp size = job.first_space.layers.rows * common.net.layers[2].stride
     cdef Owner measured
+    choose_owners(common, job.most_owners)
     common.partial_sums = take(arena, common.bands * size)
     for index in range(common.owners):
         job.owners[index] = <Owner*>take_bytes(arena, sizeof(Owner))
@@ -175,7 +177,7 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
         return loss * job.factor
     space = &job.first_space
     if job.common.owners:
-        run(&job.team, begin_owned, job, job.common.owners)
+        run(&job.team, propagate_owned, job, job.common.owners)
     if shares_tiles(&job.common, True):
         block = whole_batch(job)
         block.shared = True
@@ -184,8 +186,6 @@ cdef inline double propagate_batch(Batch* job) noexcept nogil:
     else:
         job.parts = block_count(&job.common, rows, threads_for_rows(job))
         run(&job.team, propagate_part, job, job.parts)
-    if job.common.owners:
-        run(&job.team, finish_owned, job, job.common.owners)
     for i in range(rows):
         loss += space.losses[i]
     return loss * job.factor
@@ -202,22 +202,25 @@ cdef inline int threads_for_rows(const Batch* job) noexcept nogil:
     return job.team.size if work >= WORK_PER_THREAD // 8 else 1
 
 
-cdef inline void begin_owned(void* argument, intp index, int worker) noexcept nogil:
+cdef inline void propagate_owned(void* argument, intp index, int worker) noexcept nogil:
     job = <Batch*>argument
     whole = whole_batch(job)
     later_rows = block_span(job.rows.count, job.common.owners, index)
-    forward_owned(job.owners[index], &whole, later_rows, worker)
+    forward_owned(job.owners[index], &whole, later_rows, job.has_lent, worker)
 
 
-cdef inline void finish_owned(void* argument, intp index, int worker) noexcept nogil:
-    job = <Batch*>argument
-    whole = whole_batch(job)
-    backward_owned(job.owners[index], &whole, worker)
+cdef inline void fetch_small_network(const Batch* job) noexcept nogil:
+    """Other cores have just updated it, and the products fetch only large weights ahead."""
+    net = job.common.net
+    if job.team.size > 1 and net.size <= 2 * CACHED_WEIGHTS and net.parameters != NULL:
+        for j from 0 <= j < net.size by CACHE_LINE // sizeof(real):
+            prefetch(net.parameters + j)
 
 
 cdef inline void propagate_part(void* argument, intp index, int worker) noexcept nogil:
     job = <Batch*>argument
     if not interrupted(&job.team, worker):
+        fetch_small_network(job)
         space = &job.first_space
         rows = block_span(job.rows.count, job.parts, index)
         block = new_block(&job.common, &space.layers, rows, job.rows.start + rows.start, worker)
@@ -234,6 +237,7 @@ cdef inline void propagate_microbatch(void* argument, intp index, int worker) no
     cdef intp slices = ceil_div(own.count, job.space_rows)
     cdef bint has_begun = gradient != NULL and job.jacobians.targets != NULL
     cdef double loss = 0
+    fetch_small_network(job)
     if has_begun:
         memset(gradient, 0, net.size * sizeof(real))
     for number in range(slices):
@@ -331,9 +335,10 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
             whole.claim = &weights
         form_gradient(&whole, tile, out, False)
         return
-    first = tile_in(tile, job.gradients)
+    first, updated = tile_in(tile, job.gradients), tile_in(tile, net.parameters)
     for i in range(out.rows):
         for j from 0 <= j < out.columns by LANES:
+            prefetch_to_write(row(updated, i) + j)  # other cores must give up their copies
             sums = load(row(first, i) + j)
             for index in range(1, job.parts):
                 sums += load(row(first, i) + index * net.size + j)

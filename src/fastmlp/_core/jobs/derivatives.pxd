@@ -11,6 +11,7 @@ from fastmlp._core.linalg.matrix cimport (
 from fastmlp._core.platform.simd cimport real
 from fastmlp._core.platform.tuning cimport BLOCK_ROWS
 from fastmlp._core.platform.workers cimport Team, interrupted, run
+from fastmlp._core.stages.activation cimport IDENTITY
 from fastmlp._core.stages.blocks cimport block_count, block_span, work_of
 from fastmlp._core.stages.linearised cimport (
     after, before, expose_curvature, is_curved, is_element_wise, new_bundle, seed_unit_vectors,
@@ -69,6 +70,8 @@ cdef inline double count_vectors(Derivatives* job) noexcept nogil:
 cdef inline size_t plan_derivatives(Derivatives* job) noexcept nogil:
     """Return the bytes of scratch that the job needs."""
     cdef intp rows = job.common.inputs.rows, vectors = job.common.batch_rows
+    net = job.common.net  # whose first product cannot be skipped, as it checks the inputs
+    job.common.skips_output = net.depth > 1 and net.stages[net.depth - 1].activation == IDENTITY
     if job.order == FIRST_ORDER:
         job.block_vectors = min(vectors, <intp>BLOCK_ROWS)
         job.block_rows = min(rows, job.block_vectors // job.directions + 2, job.block_vectors)

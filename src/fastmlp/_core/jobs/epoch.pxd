@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 
 from fastmlp._core.jobs.batch cimport Batch, lay_out_batch, plan_batch, propagate_batch
 from fastmlp._core.jobs.jacobian_loss cimport sweeps_per_row
-from fastmlp._core.jobs.owners cimport choose_owners, most_owners
+from fastmlp._core.jobs.owners cimport most_owners
 from fastmlp._core.jobs.step cimport (
     Optimizer, lay_out_optimizer, lend_columns, report_gradient, stores_gradient, take_step,
 )
@@ -14,8 +14,8 @@ from fastmlp._core.linalg.matrix cimport Arena, Span, ceil_div, intp
 from fastmlp._core.linalg.source cimport row_at
 from fastmlp._core.platform.system cimport seconds
 from fastmlp._core.platform.tuning cimport (
-    AVERAGING_INTERVAL, LEAST_MICROBATCH_ROWS, SMALL_BATCH_DISCOUNT, UPDATE_WORK, WIDEST_ROTATION,
-    WORK_PER_THREAD,
+    AVERAGING_INTERVAL, LEAST_LENDING_STEPS, LEAST_MICROBATCH_ROWS, SMALL_BATCH_DISCOUNT,
+    UPDATE_WORK, WIDEST_ROTATION, WORK_PER_THREAD,
 )
 from fastmlp._core.platform.workers cimport Team, interrupted, run
 from fastmlp._core.stages.blocks cimport work_of
@@ -37,6 +37,7 @@ cdef struct Epoch:
     double seconds  # that those may take
     double average_rate  # the share of the way that the average moves for each step
     intp unaveraged  # steps, those skipped included
+    bint lends  # any owners their columns of the first weights
     double loss  # NaN after divergence
 
 
@@ -65,10 +66,12 @@ cdef inline double plan_epoch(Epoch* job) noexcept nogil:
     if not optimizer.memory:
         return work
     batch.team.flush_subnormals = True
+    job.lends = step_count(job) >= LEAST_LENDING_STEPS
+    batch.most_owners = most_owners(common, job.batch_size, job.lends)
     work += <double>common.net.size * <int>UPDATE_WORK
     # A small batch uses each weight so little that passing it between cores eats most of the gain.
     if job.batch_size < 2 * LEAST_MICROBATCH_ROWS and not batch.jacobians.targets:
-        owned = min(work, <double>most_owners(common, step_count(job)) * <int>WORK_PER_THREAD)
+        owned = min(work, batch.most_owners * <int>WORK_PER_THREAD)
         work = max(work / <int>SMALL_BATCH_DISCOUNT, owned)
     if optimizer.rule.method == SOAP:  # six products, about as deep as a layer is wide
         batch.team.calls_blas = True
@@ -79,7 +82,6 @@ cdef inline double plan_epoch(Epoch* job) noexcept nogil:
 cdef inline size_t lay_out_epoch(Epoch* job, size_t scratch) noexcept nogil:
     """Share out the scratch, or with 0 only measure it. Return its size in bytes."""
     cdef Arena arena = Arena(scratch, 0)
-    choose_owners(&job.batch.common, step_count(job))
     lay_out_batch(&job.batch, &arena)
     if not job.batch.loss_only:
         lay_out_optimizer(&job.optimizer, job.batch_size, &arena)
@@ -151,11 +153,11 @@ cdef inline double run_batch(Epoch* job, bint is_last) noexcept nogil:
     batch.factor = batch.objective.scale / divisor
     if batch.common.dropout:
         batch.common.noise = draw(job.random_state)
-    if optimizer.has_lent and seconds() > batch.team.next_poll:
+    if batch.has_lent and seconds() > batch.team.next_poll:
         lend_columns(optimizer, False)
         if interrupted(&batch.team, 0):
             return 0
-    lend_columns(optimizer, True)
+    lend_columns(optimizer, job.lends)
     cdef double loss = propagate_batch(batch)
     if optimizer.reported and not batch.team.stopped:
         report_gradient(optimizer)

@@ -10,7 +10,6 @@ from fastmlp._core.linalg.matrix cimport (
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport gather
-from fastmlp._core.platform.tuning cimport STEPS_PER_COPY
 from fastmlp._core.stages.bands cimport partial_sum, units_in
 from fastmlp._core.stages.blocks cimport block_count, block_span
 from fastmlp._core.stages.dense cimport multiply_bands
@@ -26,7 +25,7 @@ cdef struct Owner:
     Span units
     Workspace space
     # Its columns of the first weights and of their two moments. In rows that it shared with others,
-    # the processor's own prefetcher would keep taking their cache lines, so these are copies.
+    # the processor's own prefetcher would keep taking their cache lines, so a long job copies them.
     Matrix columns[3]
     # The first two stages, as they are with that copy.
     Pass common
@@ -35,17 +34,16 @@ cdef struct Owner:
     Group groups[2]
 
 
-cdef inline intp most_owners(const Pass* common, intp steps) noexcept nogil:
-    """One for each band, if the steps make up for copying the first weights there and back."""
-    if not common.bands:
+cdef inline intp most_owners(const Pass* common, intp rows, bint copies) noexcept nogil:
+    """Without copies, each row of the first weights loses lines to the prefetcher."""
+    layers = common.net.layers
+    if not common.bands or (not copies and layers[0].size > rows + layers[2].size):
         return 0
-    cdef intp inputs = common.net.layers[0].size, outputs = common.net.layers[2].size
-    return common.bands if steps * (inputs + outputs) >= STEPS_PER_COPY * inputs else 0
+    return common.bands
 
 
-cdef inline void choose_owners(Pass* common, intp steps) noexcept nogil:
+cdef inline void choose_owners(Pass* common, intp count) noexcept nogil:
     """A power of two of the team, which shrinks to them, unless that would halve it."""
-    cdef intp count = most_owners(common, steps)
     while count > common.team.size:
         count //= 2
     if 1 < common.team.size < 2 * count:
@@ -76,7 +74,7 @@ cdef inline Block own_block(Owner* owner, const Block* batch, int worker) noexce
 
 
 cdef inline void forward_owned(
-    Owner* owner, const Block* batch, Span later_rows, int worker
+    Owner* owner, const Block* batch, Span later_rows, bint has_copy, int worker
 ) noexcept nogil:
     """Leave the sum over the owner's bands as the partial sum of the first of them.
 
@@ -84,7 +82,9 @@ cdef inline void forward_owned(
     """
     common = &owner.common
     common[0] = batch.common[0]
-    common.net, common.shares_workspace = &owner.net, False
+    common.shares_workspace = False
+    if has_copy:
+        common.net = &owner.net
     whole, outputs = own_block(owner, batch, worker), Span(0, owner.net.layers[2].size)
     # What others have read of all that this thread writes next, in that order.
     sums, later = partial_sum(batch, owner.bands.start, outputs), part_of(batch, later_rows)

@@ -6,16 +6,16 @@
 
 from libc.math cimport NAN, isnan, sqrt
 
-from fastmlp._core.jobs.batch cimport Batch, gradient_of, owner_of_tile
+from fastmlp._core.jobs.batch cimport Batch, gradient_of, owner_of_tile, whole_batch
 from fastmlp._core.jobs.optimizer_state cimport (
     FIRST_MOMENT, SECOND_MOMENT, GroupState, is_preconditioned, take_state,
 )
-from fastmlp._core.jobs.owners cimport exchange_columns
+from fastmlp._core.jobs.owners cimport backward_owned, exchange_columns
 from fastmlp._core.jobs.soap cimport new_soap, precondition
 from fastmlp._core.jobs.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.jobs.update cimport ADAM, PLAIN, SOAP, Rule, Step, at_rate, plan_step, update
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, Span, intp, row, take, take_bytes, take_doubles, take_matrix, window,
+    Arena, Matrix, Span, intp, row, share, take, take_bytes, take_doubles, take_matrix, window,
 )
 from fastmlp._core.platform.simd cimport LANES, load, real, splat, store
 from fastmlp._core.platform.tuning cimport UNINTERRUPTED_WORK
@@ -39,7 +39,6 @@ cdef struct Optimizer:
     size_t buffers  # one for each worker
     size_t buffer_bytes
     double* tile_squares
-    bint has_lent  # the first weights and their moments to any owners
 
     # For the present step:
     double rate
@@ -98,6 +97,8 @@ cdef inline double take_step(Optimizer* job) noexcept nogil:
     team.defers_signals += 1
     if job.rule.method == SOAP:
         run(team, update_stage, job, batch.common.net.depth)
+    elif batch.common.owners:
+        run(team, update_owned, job, batch.common.owners)
     else:
         run(team, update_tile, job, batch.tile_count)
     team.defers_signals -= 1
@@ -175,22 +176,40 @@ cdef inline void update_stage(void* argument, intp index, int worker) noexcept n
                 update_tile(job, t, worker)
 
 
+cdef inline void update_owned(void* argument, intp index, int worker) noexcept nogil:
+    """End an owner's backward pass, and update its tiles and its share of the others."""
+    job = <Optimizer*>argument
+    batch, owner = job.batch, job.batch.owners[index]
+    whole = whole_batch(batch)
+    backward_owned(owner, &whole, worker)
+    cdef intp unbanded = 0, number = 0
+    for t in range(batch.tile_count):
+        unbanded += batch.tiles[t].band < 0
+    for t in range(batch.tile_count):
+        if batch.tiles[t].band < 0:
+            if number * batch.common.owners // unbanded == index:
+                update_tile(job, t, worker)
+            number += 1
+        elif owner_of_tile(batch, &batch.tiles[t]) == owner:
+            update_tile(job, t, worker)
+
+
 cdef inline void lend_columns(Optimizer* job, bint lends) noexcept nogil:
     """Hand any owners their columns of the first weights, or take those back."""
     batch = job.batch
-    if batch.common.owners and lends != job.has_lent:
+    if batch.common.owners and lends != batch.has_lent:
         run(&batch.team, exchange_owned, job, batch.common.owners)
-        job.has_lent = lends
+        batch.has_lent = lends
         batch.team.defers_signals += 1 if lends else -1
 
 
 cdef inline void exchange_owned(void* argument, intp index, int _worker) noexcept nogil:
     job = <Optimizer*>argument
     owner = job.batch.owners[index]
-    exchange_columns(owner, 0, job.batch.common.net.groups[0].values, job.has_lent)
+    exchange_columns(owner, 0, job.batch.common.net.groups[0].values, job.batch.has_lent)
     for slot in range(2):
         if job.states[0].slots[slot].rows:
-            exchange_columns(owner, 1 + slot, job.states[0].slots[slot], job.has_lent)
+            exchange_columns(owner, 1 + slot, job.states[0].slots[slot], job.batch.has_lent)
 
 
 cdef inline void update_tile(void* argument, intp index, int worker) noexcept nogil:
@@ -214,7 +233,7 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
         firsts = seconds = slots[<int>FIRST_MOMENT].data + at
         if slots[<int>SECOND_MOMENT].rows:
             seconds = slots[<int>SECOND_MOMENT].data + at
-    if job.has_lent and group == net.groups:
+    if job.batch.has_lent and group == net.groups:
         owner = owner_of_tile(job.batch, tile)
         own = Span(tile.columns.start - owner.units.start, tile.columns.count)
         values = window(owner.columns[0], tile.rows, own)

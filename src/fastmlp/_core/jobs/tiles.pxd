@@ -1,22 +1,20 @@
 # Pieces of the parameter groups: the units of work for gradients and updates.
 
-from libc.string cimport memmove
-
 from fastmlp._core.linalg.matrix cimport (
-    TRANSPOSED, Matrix, Span, ceil_div, intp, padded, piece, row, share, stride_for, window,
+    Matrix, Span, ceil_div, intp, row, share, stride_for, window,
 )
 from fastmlp._core.linalg.packing cimport copy_row
 from fastmlp._core.platform.simd cimport LANES, real
 from fastmlp._core.platform.tuning cimport (
     BLAS_COLUMNS, BLOCK_ROWS, COLUMN_GRANULE, LEAST_GRADIENT_TILES, SPARSE_TILE_ROWS,
 )
-from fastmlp._core.stages.bands cimport units_in
 from fastmlp._core.stages.dense cimport blas_gradient_tiles
 from fastmlp._core.stages.dispatch cimport group_gradient
-from fastmlp._core.stages.network cimport CONSTANTS, TABLE, Block, Group, Pass, reads_sparse
+from fastmlp._core.stages.network cimport (
+    CONSTANTS, TABLE, WEIGHTS, Block, Group, Pass, reads_sparse,
+)
 
 cdef enum:
-    BANDED_GROUPS = 3  # the first stage's weights and biases, and the second's weights
     SMALL_TILE = BLOCK_ROWS // 2
     ROW_GRANULE = 16  # whole vectors in any build, as a product may read the rows as columns
 
@@ -28,77 +26,71 @@ cdef struct Tile:
     intp band  # −1 for none
 
 
+cdef struct Cut:
+    # Of one side of a group.
+    intp parts
+    intp granule
+    intp per_band  # 0 unless that side is the first hidden layer's units, in bands
+
+
 cdef inline intp list_tiles(const Pass* common, Tile* tiles) noexcept nogil:
     """Count the tiles and, unless `tiles` is NULL, write them.
 
-    Threads get equal ranges of the list. So it has each band's tiles in turn, each time followed by
-    a share of the others.
-    """
-    cdef intp others = list_unbanded(common, tiles)
-    cdef intp each = list_band(common, 0, NULL) if common.bands else 0
-    for band in range(common.bands - 1 if tiles else -1, -1, -1):
-        moved = share(others, 1, common.bands, band)
-        first = tiles + moved.start + band * each
-        memmove(first + each, tiles + moved.start, moved.count * sizeof(Tile))
-        list_band(common, band, first)
-    return others + common.bands * each
-
-
-cdef inline intp list_band(const Pass* common, intp band, Tile* tiles) noexcept nogil:
-    """Equally many for every band."""
-    net, units = common.net, units_in(common, common.bands, band)
-    cdef intp count = 0, down, across
-    cdef intp widest = padded(ceil_div(net.layers[1].size, common.bands))
-    for index in range(<int>BANDED_GROUPS):
-        group = &net.groups[index]
-        largest = largest_tile(common, group)
-        rows, columns = Span(0, group.values.rows), Span(0, group.values.columns)
-        down = ceil_div(rows.count, largest.rows.count)
-        across = ceil_div(columns.count, largest.columns.count)
-        if group.stage == 0 or net.stages[1].form == TRANSPOSED:
-            columns, across = units, ceil_div(widest, largest.columns.count)
-        else:
-            rows, down = units, ceil_div(widest, largest.rows.count)
-        for number in range(down * across if tiles else 0):
-            tiles[count + number] = Tile(
-                group, piece(rows, LANES, down, number // across),
-                piece(columns, LANES, across, number % across), band)
-        count += down * across
-    return count
-
-
-cdef inline intp list_unbanded(const Pass* common, Tile* tiles) noexcept nogil:
-    """The upper half of every group, and then the lower.
-
-    Each thread thus keeps whole rows of the moments. Were rows divided, the processor's own
-    prefetcher would keep taking each thread's cache lines for the other.
+    The list has the upper half of every group, and then the lower. Threads get ranges of it, so
+    each keeps whole rows of the moments. Were rows divided, the processor's own prefetcher would
+    keep taking each thread's cache lines for the other.
     """
     cdef intp count = 0
     cdef bint swapped
     for half in range(2):
-        for index in range(<int>BANDED_GROUPS if common.bands else 0, common.net.group_count):
+        for index in range(common.net.group_count):
             group = &common.net.groups[index]
             if group.role == CONSTANTS:
                 continue
-            largest = largest_tile(common, group)
-            down = ceil_div(group.values.rows, largest.rows.count)
-            across = ceil_div(group.values.columns, largest.columns.count)
-            if (
-                group.values.rows >= 2 * ROW_GRANULE
-                and group.values.rows * group.values.columns > SMALL_TILE * SMALL_TILE
-                and not blas_gradient_tiles(common, group.stage)
-            ):
-                down += down % 2
+            down, across = cut_rows(common, group), cut_columns(common, group)
             # A lone tile falls in a share's second half, so neighbouring groups swap their halves.
-            swapped = down * across == 1 and index % 2 == 1
-            numbers = share(down * across, 1, 2, 1 - half if swapped else half)
+            swapped = down.parts * across.parts == 1 and index % 2 == 1
+            numbers = share(down.parts * across.parts, 1, 2, 1 - half if swapped else half)
             for number in range(numbers.start, numbers.start + numbers.count):
                 if tiles:
-                    rows = share(group.values.rows, ROW_GRANULE, down, number // across)
-                    columns = share(group.values.columns, COLUMN_GRANULE, across, number % across)
-                    tiles[count] = Tile(group, rows, columns, -1)
+                    tiles[count] = tile_at(group, down, across, number)
                 count += 1
     return count
+
+
+cdef inline Cut cut_rows(const Pass* common, const Group* group) noexcept nogil:
+    cdef intp parts = ceil_div(group.values.rows, largest_tile(common, group).rows.count)
+    if common.bands and group.stage == 1 and group.values.rows > 1:
+        return cut_at_bands(common, parts)
+    if (
+        group.values.rows >= 2 * ROW_GRANULE
+        and group.values.rows * group.values.columns > SMALL_TILE * SMALL_TILE
+        and not blas_gradient_tiles(common, group.stage)
+    ):
+        parts += parts % 2
+    return Cut(parts, ROW_GRANULE, 0)
+
+
+cdef inline Cut cut_columns(const Pass* common, const Group* group) noexcept nogil:
+    cdef intp parts = ceil_div(group.values.columns, largest_tile(common, group).columns.count)
+    cdef bint lies_as_row = group.role == WEIGHTS and group.values.rows == 1
+    if common.bands and (group.stage == 0 or (group.stage == 1 and lies_as_row)):
+        return cut_at_bands(common, parts)
+    return Cut(parts, COLUMN_GRANULE, 0)
+
+
+cdef inline Cut cut_at_bands(const Pass* common, intp parts) noexcept nogil:
+    cdef intp each = ceil_div(parts, common.bands)
+    return Cut(each * common.bands, LANES, each)
+
+
+cdef inline Tile tile_at(const Group* group, Cut down, Cut across, intp number) noexcept nogil:
+    cdef intp i = number // across.parts, j = number % across.parts, band = -1
+    if down.per_band or across.per_band:
+        band = i // down.per_band if down.per_band else j // across.per_band
+    return Tile(
+        group, share(group.values.rows, down.granule, down.parts, i),
+        share(group.values.columns, across.granule, across.parts, j), band)
 
 
 cdef inline Tile largest_tile(const Pass* common, const Group* group) noexcept nogil:

@@ -82,11 +82,6 @@ cdef inline Span share(intp length, intp granule, intp parts, intp part) noexcep
     return Span(start, min(length, granules * (part + 1) // parts * granule) - start)
 
 
-cdef inline Span piece(Span whole, intp granule, intp parts, intp part) noexcept nogil:
-    span = share(whole.count, granule, parts, part)
-    return Span(whole.start + span.start, span.count)
-
-
 cdef inline real* row(Matrix matrix, intp i) noexcept nogil:
     check(0 <= i < matrix.rows)
     return matrix.data + i * matrix.stride
@@ -242,6 +237,8 @@ cdef inline void clear_padding(Matrix matrix) noexcept nogil:
 cdef inline void copy_out(Matrix matrix, real* into) noexcept nogil:
     """Write the rows one after another, without their padding."""
     cdef intp count = matrix.rows * matrix.columns
+    if matrix.columns == matrix.stride:
+        matrix = as_one_row(matrix)
     if matrix.columns == 1:
         for i in range(matrix.rows):
             into[i] = row(matrix, i)[0]

@@ -48,8 +48,14 @@ cdef inline void multiply_by_microkernel(const Product* p) noexcept nogil:
     for k from 0 <= k < depth by chunk:
         j, vectors = 0, widest
         while j < columns:
-            while j + vectors * LANES > columns:
+            while 2 * (columns - j) <= vectors * LANES:
                 vectors >>= 1
+            if j + vectors * LANES > columns:
+                # Narrower panels would each take as long, for want of sums, so overlap if possible.
+                if j and not (k or p.accumulate or p.multiplies):
+                    j = columns - vectors * LANES
+                else:
+                    vectors >>= 1
             steps, span = Span(k, min(chunk, depth - k)), Span(j, vectors * LANES)
             begin_panel(&panel, p, steps, span)
             if p.right.rows * p.right.stride > CACHED_WEIGHTS:

@@ -14,7 +14,7 @@ cdef enum:
     UNINTERRUPTED_WORK = 4  # billions: the most in an update that forms its gradient as it goes
 
     # Threads share out a layer's columns, not the batch's rows, ...
-    SHARED_STAGE_WORK = 120_000  # ... in stages at least this large, ...
+    SHARED_STAGE_WORK = 300_000  # ... in stages at least this large, ...
     ROWS_PER_THREAD = 12  # ... if each would get fewer rows than this, ...
     ROW_SHARING_THREADS = 4  # ... counting at most so many of them, ...
     WEIGHTS_PER_ACTIVATION = 24  # ... or if the weights far outnumber the activations.
@@ -22,10 +22,11 @@ cdef enum:
 
     # In training, threads own bands of the first hidden layer's units.
     MOST_BANDS = 8
-    LEAST_BAND_UNITS = 64
-    LEAST_BAND_WORK = 200_000  # forwards
     MOST_BANDED_ROWS = 256
-    STEPS_PER_COPY = 8  # that make up for handing a weight to its owner and back
+    LEAST_BANDED_UNITS = 128  # for two bands
+    USUAL_BAND_UNITS = 96  # the fewest in each of more
+    LEAST_BAND_WORK = 200_000  # in the forward pass
+    LEAST_LENDING_STEPS = 8  # in a call, for copies of the first weights to pay
 
     # Cache blocks
     BLOCK_ROWS = 128  # go through the whole network on one thread

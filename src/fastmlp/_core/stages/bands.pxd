@@ -6,7 +6,8 @@
 from fastmlp._core.linalg.matrix cimport Matrix, Span, add_rows, intp, row, share, window
 from fastmlp._core.platform.simd cimport LANES, real
 from fastmlp._core.platform.tuning cimport (
-    LEAST_BAND_UNITS, LEAST_BAND_WORK, MOST_BANDED_ROWS, MOST_BANDS, ROWS_PER_READ,
+    LEAST_BANDED_UNITS, LEAST_BAND_WORK, MOST_BANDED_ROWS, MOST_BANDS, ROWS_PER_READ,
+    USUAL_BAND_UNITS,
 )
 from fastmlp._core.stages.network cimport DENSE, Block, Pass, reads_sparse
 
@@ -18,17 +19,14 @@ cdef inline intp count_bands(const Pass* common, intp rows) noexcept nogil:
         return 0
     if net.stages[0].kind != DENSE or net.stages[1].kind != DENSE:
         return 0
-    cdef intp units = net.layers[1].size, count = 1
+    cdef intp units = net.layers[1].size, count = MOST_BANDS
     cdef intp weights = units * (net.layers[0].size + net.layers[2].size)
     cdef intp work = max(rows, <intp>ROWS_PER_READ) * weights * (sizeof(real) // 4)
-    if 2 * weights < net.count:
+    if units < LEAST_BANDED_UNITS or work < 2 * LEAST_BAND_WORK or 2 * weights < net.count:
         return 0
-    while (
-        count < MOST_BANDS and units >= 2 * count * LEAST_BAND_UNITS
-        and work >= 2 * count * LEAST_BAND_WORK
-    ):
-        count *= 2
-    return count & -2
+    while count > 2 and (units < count * USUAL_BAND_UNITS or work < count * LEAST_BAND_WORK):
+        count //= 2
+    return count
 
 
 cdef inline Span units_in(const Pass* common, intp parts, intp part) noexcept nogil:

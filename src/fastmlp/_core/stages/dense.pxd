@@ -149,7 +149,7 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
         add_up_bands(block, Span(0, common.bands), common.bands // common.owners, columns, out)
     elif index == 1 and common.bands:
         multiply_bands(block, Span(0, common.bands), columns, out)
-    else:
+    elif not (common.skips_output and index + 1 == common.net.depth):
         ahead = next_inputs(block, &fetch) if is_first else NULL
         inputs = values_of(block, index)
         dense_push_forward(common, index, inputs, columns, out, bias, ahead, claimed)

@@ -71,6 +71,7 @@ cdef struct Pass:
     bint scanned  # the inputs are known to be finite
     bint suspect  # set if the inputs may not be finite
     bint raw_output  # leave out the last activation, which the loss includes
+    bint skips_output  # the last stage is linear, and only its derivatives are wanted
     double dropout
     uint64_t noise
     bint shares_workspace  # threads read each other's rows

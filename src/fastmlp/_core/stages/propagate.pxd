@@ -1,7 +1,7 @@
 # The one forward and backward pass: a block of rows through the stages, a tile at a time.
 
 from fastmlp._core.linalg.matrix cimport (
-    TRANSPOSED, Matrix, Span, add_scaled, ceil_div, clear_padding, intp, piece, row, some_columns,
+    TRANSPOSED, Matrix, Span, add_scaled, ceil_div, clear_padding, intp, row, share, some_columns,
 )
 from fastmlp._core.linalg.source cimport all_finite, gather
 from fastmlp._core.platform.simd cimport SINGLE, aligned_real, inlined, outlined, real
@@ -121,5 +121,6 @@ cdef inline void run_tile(void* argument, intp index, int worker) noexcept nogil
     if common.blas_rows and interrupted(common.team, worker):  # such blocks take long
         return
     part = part_of(grid.block, block_span(grid.block.rows.count, grid.down, index // grid.across))
-    columns = piece(grid.columns, COLUMN_GRANULE, grid.across, index % grid.across)
+    columns = share(grid.columns.count, COLUMN_GRANULE, grid.across, index % grid.across)
+    columns.start += grid.columns.start
     grid.kernel(&part, grid.stage, columns)
