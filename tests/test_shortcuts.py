@@ -6,11 +6,20 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import fastmlp as fm
 from fastmlp import reference
 from fastmlp._core import builds
-from support import assert_close, assert_matches_reference, examples, for_reference, network
+from support import (
+    RULES,
+    assert_close,
+    assert_follows_reference,
+    assert_matches_reference,
+    examples,
+    for_reference,
+    network,
+)
 
 
 @pytest.fixture
@@ -127,6 +136,29 @@ def test_the_weights_of_a_single_output_look_like_any_others(isa, rng):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(net)).weights[1], W)
 
 
+@pytest.mark.parametrize("width", [3, 4, 9, 16, 17, 31, 32, 33, 300, 1001])
+@pytest.mark.parametrize("rest", [[], [4, 2]])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_single_unit_straight_from_the_inputs(width, rest, form, dtype, isa, rng):
+    net = network([width, 1, *rest], dtype=dtype)
+    X, y = examples(net, 150)
+    X[rng.random(X.shape) < 0.5] = 0
+    assert_matches_reference(net, form(X), y)
+    assert_close(net.jacobian(X), reference.jacobian(*for_reference(net), X), dtype)
+    assert_follows_reference(net, form(X), y, *RULES[1], 40)
+
+
+@pytest.mark.parametrize("column", [0, 29, 36])
+def test_a_single_unit_reads_its_own_columns_and_no_others(column, dtype, isa):
+    net, wider = network([37, 1], dtype=dtype), np.full((20, 60), np.nan, dtype)
+    X = wider[:, 5:42]
+    X[:] = examples(net, 20)[0]
+    np.testing.assert_array_equal(net(X), net(X.copy()))
+    X[11, column] = np.inf
+    with pytest.raises(ValueError, match=f"row 11, column {column}"):
+        net(X)
+
+
 def test_skipping_gives_a_zero_the_same_sign(dtype, loops):
     net = network([100, 100], dtype=dtype)
     net.biases[0][:] = -0.0
@@ -150,3 +182,9 @@ def test_a_weight_that_is_not_finite_is_never_skipped(holds_the_view, dtype, bui
     with pytest.raises(ValueError, match=r"weights\.0 contains NaN at row 0, column 5"):
         net.save(tmp_path / "good")
     assert np.isfinite(fm.load(tmp_path / "good")(X)).all()
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "softplus"])  # neither is 0 at 0
+def test_the_padding_before_a_single_output_learns_nothing(activation, isa):
+    net = network([3, 37, 1], activation)
+    assert_follows_reference(net, *examples(net, 90), *RULES[2], 30)  # clipping would count it

@@ -23,7 +23,7 @@ from fastmlp._core.jobs.optimizer_state cimport (
 from fastmlp._core.jobs.prediction cimport Prediction, plan_prediction, predict
 from fastmlp._core.jobs.scan cimport Scan, scan
 from fastmlp._core.jobs.update cimport Rule, method_named
-from fastmlp._core.linalg.matrix cimport UNPADDED, Arena, Matrix, intp, padded
+from fastmlp._core.linalg.matrix cimport TRANSPOSED, UNPADDED, Arena, Matrix, intp, padded
 from fastmlp._core.linalg.source cimport Source, all_finite, describe, gather, overlaps
 from fastmlp._core.linalg.vecmath cimport log
 from fastmlp._core.platform.claims cimport Claims
@@ -224,6 +224,8 @@ def single_layer(stage, cnp.ndarray W, cnp.ndarray b, blas_speed, bint borrow):
     """An engine for one layer, which cannot train. With `borrow` it reads W in place if it can."""
     cdef Engine engine = Engine.__new__(Engine, (stage,), blas_speed)
     weights, biases = &engine.net.groups[0].values, &engine.net.groups[1].values
+    if engine.net.stages[0].form == TRANSPOSED:
+        W, borrow = W.T, False
     if borrow and is_plain(W):
         bias = aligned_zeros(padded(W.shape[1]))
         engine.parameters = W, bias

@@ -1,8 +1,8 @@
 # left · rightᵀ by dot products, for when one factor has so few rows that nothing else pays.
 
-from fastmlp._core.linalg.matrix cimport Matrix, Product, fill_rows, intp, row
+from fastmlp._core.linalg.matrix cimport Matrix, Product, fill_rows, intp, live_lanes, row
 from fastmlp._core.platform.simd cimport (
-    LANES, inlined, lane, load, outlined, real, splat, total, totals, vec,
+    LANES, inlined, lane, load, only, outlined, real, splat, total, totals, vec,
 )
 
 cdef enum:
@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef inline outlined multiply_by_dots(const Product* p) noexcept nogil:
-    """One factor's padding must be zero."""
+    """Only rows shorter than a vector need padding, which in one factor must be zero."""
     fill_rows(p.out, p.bias)
     if p.out.rows < p.out.columns:
         for i in range(p.out.rows):
@@ -39,6 +39,11 @@ cdef inline inlined multiply_lanes(
 ) noexcept nogil:
     for i in range(count):
         sums[i] = splat(0)
-    for j from 0 <= j < many.columns by LANES:
+    cdef intp whole = max(many.columns & -LANES, <intp>LANES), last = many.columns - LANES
+    for j from 0 <= j < whole by LANES:
         for i in range(count):
             sums[i] += load(one + j) * load(row(many, top + i) + j)
+    if whole < many.columns:  # the last vector moves back to end with the row
+        unseen = ~live_lanes(last, whole)
+        for i in range(count):
+            sums[i] += load(one + last) * only(unseen, load(row(many, top + i) + last))

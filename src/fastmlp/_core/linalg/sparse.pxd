@@ -20,6 +20,13 @@ cdef inline double entries_per_row(const Source* source) noexcept nogil:
     return <double>index_at(source, source.row_starts, source.rows) / source.rows
 
 
+cdef inline void add_multiple(real* into, real scale, const real* added, intp count) noexcept nogil:
+    if count == 1:  # a single column of weights has no padding
+        into[0] += scale * added[0]
+    else:
+        add_scaled(into, scale, added, count)
+
+
 cdef inline void sparse_forward(
     Matrix out, const Source* source, const intp* order, intp position, Matrix weights,
     const real* bias,
@@ -31,7 +38,7 @@ cdef inline void sparse_forward(
         entries = entries_of(source, row_at(order, position + i))
         for e in range(entries.start, entries.start + entries.count):
             feature = index_at(source, source.indices, e)
-            add_scaled(row(out, i), values[e], row(weights, feature), out.columns)
+            add_multiple(row(out, i), values[e], row(weights, feature), out.columns)
 
 
 cdef inline void sparse_gradient(
@@ -46,7 +53,7 @@ cdef inline void sparse_gradient(
             feature = index_at(source, source.indices, e) - first_feature
             if feature >= out.rows:
                 break
-            add_scaled(row(out, feature), values[e], row(deltas, i), out.columns)
+            add_multiple(row(out, feature), values[e], row(deltas, i), out.columns)
 
 
 cdef inline intp first_entry(const Source* source, Span entries, intp feature) noexcept nogil:

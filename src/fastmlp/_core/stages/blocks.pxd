@@ -19,7 +19,7 @@ cdef inline double work_of(const Pass* common, intp rows) noexcept nogil:
     net = common.net
     cdef double units = net.layers[0].offset, weights = net.size
     if reads_sparse(common, 0):
-        weights -= net.layers[1].stride * (net.layers[0].size - entries_per_row(&common.inputs))
+        weights -= net.groups[1].offset * (1 - entries_per_row(&common.inputs) / net.layers[0].size)
     cdef double activations = units * rows * <int>ACTIVATION_WORK
     return (max(rows, <intp>ROWS_PER_READ) * weights + activations) * (sizeof(real) // 4)
 

@@ -27,7 +27,7 @@ from fastmlp._core.platform.tuning cimport (
 from fastmlp._core.stages.activation cimport IDENTITY, RELU, activate
 from fastmlp._core.stages.bands cimport add_up_bands, partial_sum, units_in
 from fastmlp._core.stages.network cimport (
-    DENSE, Block, Pass, kept_at, reads_sparse, slopes_of, values_of,
+    DENSE, Block, Pass, Stage, kept_at, reads_sparse, slopes_of, values_of,
 )
 from fastmlp._core.stages.noise cimport drop_out
 
@@ -118,6 +118,11 @@ cdef inline outlined multiply_bands(
     add_up_bands(block, bands, 1, columns, out)
 
 
+cdef inline Matrix upright(const Stage* stage, Matrix weights) noexcept nogil:
+    """With a row for each input."""
+    return Matrix(weights.data, weights.columns, 1, 1) if stage.form == TRANSPOSED else weights
+
+
 cdef inline const Fetch* next_inputs(const Block* block, Fetch* fetch) noexcept nogil:
     """The rows that this thread will most likely gather next, or NULL if there are few in all."""
     common = block.common
@@ -143,7 +148,7 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
         later = claim_of(Matrix(slopes, out.rows, out.columns, out.stride), NULL)
         claim, claimed = claim_of(out, &later), &claim
     if reads_sparse(common, index):
-        weights = some_columns(stage.groups[0].values, columns)
+        weights = some_columns(upright(stage, stage.groups[0].values), columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
     elif index == 1 and common.owners:
         add_up_bands(block, Span(0, common.bands), common.bands // common.owners, columns, out)
@@ -173,7 +178,9 @@ cdef inline void weight_gradient(
     if reads_sparse(common, index):
         if not accumulate:
             fill_rows(out, NULL)
-        deltas = some_columns(slopes_of(block, 1), columns)
+        if common.net.stages.form == TRANSPOSED:
+            rows, columns = columns, rows
+        out, deltas = upright(common.net.stages, out), some_columns(slopes_of(block, 1), columns)
         sparse_gradient(out, rows.start, &common.inputs, common.order, block.position, deltas)
         return
     left, right = values_of(block, index), slopes_of(block, index + 1)

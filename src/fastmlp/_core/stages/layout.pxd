@@ -54,9 +54,8 @@ cdef inline int build_stage(Stage* stage, intp index, record, Group* groups) exc
     for number, (name, shape, anchor) in enumerate(record.groups):
         role = role_named(name)
         rows, columns = shape if len(shape) == 2 else (1, shape[0])
-        # A single column would be mostly padding, so it lies as a row. Not in the first stage,
-        # whose inputs may be sparse or unpadded, which dot products cannot read.
-        if role == WEIGHTS and columns == 1 and rows >= 2 * LANES and index > 0:
+        # A single column would be mostly padding, so it lies as a row.
+        if role == WEIGHTS and columns == 1 and rows >= 2 * LANES:
             stage.form = TRANSPOSED
         if role != WEIGHTS or stage.form == TRANSPOSED:
             rows, columns = 1, rows * columns

@@ -57,7 +57,7 @@ cdef inline void forward_tile(const Block* block, intp stage, Span columns) noex
     net = block.common.net
     apply_stage(block, stage, columns)
     if stage + 1 < net.depth and net.stages[stage + 1].form == TRANSPOSED:
-        # Its dot products run over the padding.
+        # Or its weights' gradient would have values in the padding.
         clear_padding(some_columns(values_of(block, stage + 1), columns))
 
 
