@@ -145,3 +145,12 @@ def test_a_classifier_without_labels_is_refused(path):
     archive.write(path, kind, settings, arrays)
     with pytest.raises(ValueError, match="no labels"):
         fm.load(path)
+
+
+def test_a_network_that_has_lost_its_last_stage_is_refused(path):
+    fm.MLP([2, 3, 1]).save(path)
+    kind, settings, arrays, _ = archive.read(path)
+    del settings["stages"][-1]
+    archive.write(path, kind, settings, arrays)
+    with pytest.raises(ValueError, match="belongs to none of the network's stages"):
+        fm.load(path)

@@ -116,8 +116,12 @@ class State:
     def restore(cls, fields: dict[str, Any], tensors: dict[str, Array]) -> Self:
         """The inverse of `export`. The arrays alone decide how much memory is taken."""
         stages = records.stages_from_json(fields["stages"])
-        named = name_groups(stages).items()
-        groups = [arrays.shaped(name, tensors[name], group.shape) for name, group in named]
+        named = name_groups(stages)
+        roles = {group.role for group in named.values()}
+        for name in tensors.keys() - named:
+            if name.partition(".")[0] in roles:
+                raise ValueError(f"the array {name!r:.60} belongs to none of the network's stages")
+        groups = [arrays.shaped(name, tensors[name], group.shape) for name, group in named.items()]
         state = cls.from_description(Description(stages, groups))
         if training := fields.get("training"):
             state.seed = settings.count("seed", training["seed"], 0)
