@@ -145,8 +145,8 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
     cdef Claim* claimed = block.claim
     slopes = kept_at(block, block.space.slopes, index + 1, columns.start)
     if common.shares_workspace:
-        later = claim_of(Matrix(slopes, out.rows, out.columns, out.stride), NULL)
-        claim, claimed = claim_of(out, &later), &claim
+        later = claim_of(out, NULL)
+        claim, claimed = claim_of(Matrix(slopes, out.rows, out.columns, out.stride), &later), &claim
     if reads_sparse(common, index):
         weights = some_columns(upright(stage, stage.groups[0].values), columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
