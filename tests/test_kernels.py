@@ -73,6 +73,21 @@ def test_every_loss_matches_the_reference(name, weighted, dtype, isa, rng):
     assert_close(net.loss_and_gradients(X, y, loss=loss, sample_weight=weights), expected, dtype)
 
 
+@pytest.mark.parametrize("name", [name for name in LOSSES if LOSSES[name][2] != "softmax"])
+@pytest.mark.parametrize("rows", [1, 16, 139])
+def test_every_loss_of_a_single_output(name, rows, dtype, isa, rng):
+    loss, options, output = LOSSES[name]
+    if name == "quantile":
+        loss, options = fm.Quantile([0.8]), {"quantiles": [0.8]}
+    net = network([4, 9, 1], output=output, dtype=dtype)
+    X, y = examples(net, rows)
+    weights = np.append(1, rng.integers(4, size=rows - 1))
+    expected = reference.loss_and_gradients(
+        *for_reference(net), X, y, getattr(loss, "name", loss), weights, **options
+    )
+    assert_close(net.loss_and_gradients(X, y, loss=loss, sample_weight=weights), expected, dtype)
+
+
 def assert_gradient_is_derivative(net, X, y, **options):
     def loss_at(parameters):
         net.set_parameters(parameters)

@@ -18,7 +18,7 @@ from fastmlp._core.stages.linearised cimport (
     sweep_backwards, sweep_forwards,
 )
 from fastmlp._core.stages.network cimport (
-    FIRST_ORDER, VALUES_ONLY, Pass, Repeat, Workspace, new_block, owner_of, slopes_of,
+    FIRST_ORDER, VALUES_ONLY, Pass, Repeat, Workspace, new_block, origin_of, slopes_of,
     take_workspace,
 )
 from fastmlp._core.stages.propagate cimport backward, forward
@@ -70,7 +70,8 @@ cdef inline double count_vectors(Derivatives* job) noexcept nogil:
 cdef inline size_t plan_derivatives(Derivatives* job) noexcept nogil:
     """Return the bytes of scratch that the job needs."""
     cdef intp rows = job.common.inputs.rows, vectors = job.common.batch_rows
-    net = job.common.net  # whose first product cannot be skipped, as it checks the inputs
+    net = job.common.net
+    # A first product is never skipped, since it checks the inputs.
     job.common.skips_output = net.depth > 1 and net.stages[net.depth - 1].activation == IDENTITY
     if job.order == FIRST_ORDER:
         job.block_vectors = min(vectors, <intp>BLOCK_ROWS)
@@ -108,7 +109,7 @@ cdef inline void write_jacobians(
 ) noexcept nogil:
     net = job.common.net
     repeat = Repeat(job.directions, vectors.start % job.directions)
-    rows = Span(0, owner_of(repeat, vectors.count - 1) + 1)
+    rows = Span(0, origin_of(repeat, vectors.count - 1) + 1)
     block = new_block(&job.common, &space.layers, rows, vectors.start // job.directions, worker)
     forward(&block)
     bundle = new_bundle(&block, &space.tangents, repeat, vectors.count)

@@ -3,11 +3,12 @@
 from libc.math cimport NAN, isfinite, isnan
 from libc.stdint cimport uint64_t
 
-from fastmlp._core.jobs.batch cimport Batch, lay_out_batch, plan_batch, propagate_batch
+from fastmlp._core.jobs.batch cimport propagate_batch
+from fastmlp._core.jobs.batch_plan cimport Batch, lay_out_batch, plan_batch
 from fastmlp._core.jobs.jacobian_loss cimport sweeps_per_row
-from fastmlp._core.jobs.owners cimport most_owners
+from fastmlp._core.jobs.owners cimport lend_columns, most_owners
 from fastmlp._core.jobs.step cimport (
-    Optimizer, lay_out_optimizer, lend_columns, report_gradient, stores_gradient, take_step,
+    Optimizer, lay_out_optimizer, report_gradient, stores_gradient, take_step,
 )
 from fastmlp._core.jobs.update cimport SOAP
 from fastmlp._core.linalg.matrix cimport Arena, Span, ceil_div, intp
@@ -37,7 +38,7 @@ cdef struct Epoch:
     double seconds  # that those may take
     double average_rate  # the share of the way that the average moves for each step
     intp unaveraged  # steps, those skipped included
-    bint lends  # any owners their columns of the first weights
+    bint lends  # whether any owners get copies of their columns
     double loss  # NaN after divergence
 
 
@@ -67,11 +68,11 @@ cdef inline double plan_epoch(Epoch* job) noexcept nogil:
         return work
     batch.team.flush_subnormals = True
     job.lends = step_count(job) >= LEAST_LENDING_STEPS
-    batch.most_owners = most_owners(common, job.batch_size, job.lends)
+    batch.owners.most = most_owners(common, job.batch_size, job.lends)
     work += <double>common.net.size * <int>UPDATE_WORK
     # A small batch uses each weight so little that passing it between cores eats most of the gain.
     if job.batch_size < 2 * LEAST_MICROBATCH_ROWS and not batch.jacobians.targets:
-        owned = min(work, batch.most_owners * <int>WORK_PER_THREAD)
+        owned = min(work, batch.owners.most * <int>WORK_PER_THREAD)
         work = max(work / <int>SMALL_BATCH_DISCOUNT, owned)
     if optimizer.rule.method == SOAP:  # six products, about as deep as a layer is wide
         batch.team.calls_blas = True
@@ -122,7 +123,7 @@ cdef inline void run_epoch(void* argument) noexcept nogil:
             job.optimizer.rate = job.rates[number * job.rates_stride]
         job.loss += run_batch(job, start == rows) * batch.rows.count / rows
         number += 1
-    lend_columns(&job.optimizer, False)
+    lend_columns(&batch.owners, False)
 
 
 cdef inline void run_drawn_batches(Epoch* job) noexcept nogil:
@@ -140,7 +141,7 @@ cdef inline void run_drawn_batches(Epoch* job) noexcept nogil:
         sum_ += run_batch(job, number == job.drawn_batches)
         done += 1
     job.loss = sum_ / done
-    lend_columns(&job.optimizer, False)
+    lend_columns(&batch.owners, False)
 
 
 cdef inline double run_batch(Epoch* job, bint is_last) noexcept nogil:
@@ -153,11 +154,11 @@ cdef inline double run_batch(Epoch* job, bint is_last) noexcept nogil:
     batch.factor = batch.objective.scale / divisor
     if batch.common.dropout:
         batch.common.noise = draw(job.random_state)
-    if batch.has_lent and seconds() > batch.team.next_poll:
-        lend_columns(optimizer, False)
+    if batch.owners.have_copies and seconds() > batch.team.next_poll:
+        lend_columns(&batch.owners, False)  # so that a signal handler sees the present weights
         if interrupted(&batch.team, 0):
             return 0
-    lend_columns(optimizer, job.lends)
+    lend_columns(&batch.owners, job.lends)
     cdef double loss = propagate_batch(batch)
     if optimizer.reported and not batch.team.stopped:
         report_gradient(optimizer)

@@ -19,7 +19,7 @@ from fastmlp._core.stages.linearised cimport (
     sweep_backwards, sweep_forwards,
 )
 from fastmlp._core.stages.network cimport (
-    BIASES, Block, Network, Repeat, Workspace, layer_in, new_block, owner_of, part_of, skip_vector,
+    BIASES, Block, Network, Repeat, Workspace, layer_in, new_block, origin_of, part_of, skip_vector,
     values_of,
 )
 
@@ -56,9 +56,9 @@ cdef inline void add_jacobian_loss(
     for chunk in range(chunks):
         span = share(vectors, 1, chunks, chunk)
         repeat, top = Repeat(each, span.start % each), span.start // each
-        owners = part_of(block, Span(top, owner_of(repeat, span.count - 1) + 1))
-        tangents = new_bundle(&owners, &space.tangents, repeat, span.count)
-        adjoints = new_bundle(&owners, &space.adjoints, repeat, span.count)
+        origins = part_of(block, Span(top, origin_of(repeat, span.count - 1) + 1))
+        tangents = new_bundle(&origins, &space.tangents, repeat, span.count)
+        adjoints = new_bundle(&origins, &space.adjoints, repeat, span.count)
         if forwards:
             seed_unit_vectors(&tangents, 0)
             sweep_forwards(&tangents)
@@ -89,38 +89,38 @@ cdef inline void compare(
     const real* factors, double* losses,
 ) noexcept nogil:
     """Measure the rows or columns of the Jacobian that reached a layer, and seed the way back."""
-    owners, net = swept.owners, swept.owners.common.net
+    origins, net = swept.origins, swept.origins.common.net
     found, seeds = after(swept, layer), after(seeded, layer)
     cdef intp inputs = net.layers[0].size, size = inputs * net.layers[net.depth].size
     cdef intp along = inputs if layer else 1, between = 1 if layer else inputs
-    cdef intp owner = 0
+    cdef intp origin = 0
     repeat = swept.repeat
     cdef real error
     fill_rows(seeds, NULL)
     for i in range(found.rows):
-        number = row_at(owners.common.order, owners.position + owner)
+        number = row_at(origins.common.order, origins.position + origin)
         wanted = loss.targets + number * size + repeat.skipped * between
-        for j in range(found.columns if factors[owner] else 0):
+        for j in range(found.columns if factors[origin] else 0):
             if not isnan(wanted[j * along]):
                 error = row(found, i)[j] - wanted[j * along]
-                losses[owner] += loss.weight * error * error
-                row(seeds, i)[j] = 2 * loss.weight * factors[owner] * error
-        owner += skip_vector(&repeat)
+                losses[origin] += loss.weight * error * error
+                row(seeds, i)[j] = 2 * loss.weight * factors[origin] * error
+        origin += skip_vector(&repeat)
 
 
 cdef inline void add_second_order(
     const Bundle* tangents, const Bundle* adjoints, intp layer
 ) noexcept nogil:
-    owners = tangents.owners
+    origins = tangents.origins
     expose_curvature(tangents, adjoints, layer)
     weights, moves = after(adjoints, layer), before(tangents, layer)
-    corrections = layer_in(owners, owners.space.corrections, layer)
-    cdef intp owner = 0
+    corrections = layer_in(origins, origins.space.corrections, layer)
+    cdef intp origin = 0
     repeat = tangents.repeat
     for i in range(moves.rows):
-        add_products(row(corrections, owner), row(weights, i), row(moves, i), moves.columns)
+        add_products(row(corrections, origin), row(weights, i), row(moves, i), moves.columns)
         if is_softmax(tangents, layer):  # the transpose of taking the mean away
             mean = dot(row(weights, i), row(moves, i), moves.columns)
-            probabilities = row(values_of(owners, layer), owner)
-            add_scaled(row(corrections, owner), -mean, probabilities, moves.columns)
-        owner += skip_vector(&repeat)
+            probabilities = row(values_of(origins, layer), origin)
+            add_scaled(row(corrections, origin), -mean, probabilities, moves.columns)
+        origin += skip_vector(&repeat)

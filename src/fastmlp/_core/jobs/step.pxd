@@ -6,11 +6,12 @@
 
 from libc.math cimport NAN, isnan, sqrt
 
-from fastmlp._core.jobs.batch cimport Batch, gradient_of, owner_of_tile, whole_batch
+from fastmlp._core.jobs.batch cimport gradient_of, whole_batch
+from fastmlp._core.jobs.batch_plan cimport Batch
 from fastmlp._core.jobs.optimizer_state cimport (
     FIRST_MOMENT, SECOND_MOMENT, GroupState, is_preconditioned, take_state,
 )
-from fastmlp._core.jobs.owners cimport backward_owned, exchange_columns
+from fastmlp._core.jobs.owners cimport backward_owned, owner_of_band
 from fastmlp._core.jobs.soap cimport new_soap, precondition
 from fastmlp._core.jobs.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.jobs.update cimport ADAM, PLAIN, SOAP, Rule, Step, at_rate, plan_step, update
@@ -58,6 +59,9 @@ cdef inline void lay_out_optimizer(Optimizer* job, intp rows, Arena* arena) noex
         take_state(&memory, net, group, job.rule.method, &state)
         if arena.base:
             job.states[index] = state
+        if index == 0:
+            batch.owners.originals[1] = state.slots[<int>FIRST_MOMENT]
+            batch.owners.originals[2] = state.slots[<int>SECOND_MOMENT]
         if is_preconditioned(job.rule.method, group):
             new_soap(net, &state, &buffer)
         else:
@@ -97,8 +101,8 @@ cdef inline double take_step(Optimizer* job) noexcept nogil:
     team.defers_signals += 1
     if job.rule.method == SOAP:
         run(team, update_stage, job, batch.common.net.depth)
-    elif batch.common.owners:
-        run(team, update_owned, job, batch.common.owners)
+    elif batch.common.owner_count:
+        run(team, update_owned, job, batch.common.owner_count)
     else:
         run(team, update_tile, job, batch.tile_count)
     team.defers_signals -= 1
@@ -179,7 +183,7 @@ cdef inline void update_stage(void* argument, intp index, int worker) noexcept n
 cdef inline void update_owned(void* argument, intp index, int worker) noexcept nogil:
     """End an owner's backward pass, and update its tiles and its share of the others."""
     job = <Optimizer*>argument
-    batch, owner = job.batch, job.batch.owners[index]
+    batch, owner = job.batch, job.batch.owners.each[index]
     whole = whole_batch(batch)
     backward_owned(owner, &whole, worker)
     cdef intp unbanded = 0, number = 0
@@ -187,29 +191,11 @@ cdef inline void update_owned(void* argument, intp index, int worker) noexcept n
         unbanded += batch.tiles[t].band < 0
     for t in range(batch.tile_count):
         if batch.tiles[t].band < 0:
-            if number * batch.common.owners // unbanded == index:
+            if number * batch.common.owner_count // unbanded == index:
                 update_tile(job, t, worker)
             number += 1
-        elif owner_of_tile(batch, &batch.tiles[t]) == owner:
+        elif owner_of_band(&batch.owners, batch.tiles[t].band) == owner:
             update_tile(job, t, worker)
-
-
-cdef inline void lend_columns(Optimizer* job, bint lends) noexcept nogil:
-    """Hand any owners their columns of the first weights, or take those back."""
-    batch = job.batch
-    if batch.common.owners and lends != batch.has_lent:
-        run(&batch.team, exchange_owned, job, batch.common.owners)
-        batch.has_lent = lends
-        batch.team.defers_signals += 1 if lends else -1
-
-
-cdef inline void exchange_owned(void* argument, intp index, int _worker) noexcept nogil:
-    job = <Optimizer*>argument
-    owner = job.batch.owners[index]
-    exchange_columns(owner, 0, job.batch.common.net.groups[0].values, job.batch.has_lent)
-    for slot in range(2):
-        if job.states[0].slots[slot].rows:
-            exchange_columns(owner, 1 + slot, job.states[0].slots[slot], job.batch.has_lent)
 
 
 cdef inline void update_tile(void* argument, intp index, int worker) noexcept nogil:
@@ -233,8 +219,8 @@ cdef inline void update_tile(void* argument, intp index, int worker) noexcept no
         firsts = seconds = slots[<int>FIRST_MOMENT].data + at
         if slots[<int>SECOND_MOMENT].rows:
             seconds = slots[<int>SECOND_MOMENT].data + at
-    if job.batch.has_lent and group == net.groups:
-        owner = owner_of_tile(job.batch, tile)
+    if job.batch.owners.have_copies and group == net.groups:
+        owner = owner_of_band(&job.batch.owners, tile.band)
         own = Span(tile.columns.start - owner.units.start, tile.columns.count)
         values = window(owner.columns[0], tile.rows, own)
         firsts = window(owner.columns[1], tile.rows, own).data

@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef inline outlined multiply_by_dots(const Product* p) noexcept nogil:
-    """Only rows shorter than a vector need padding, which in one factor must be zero."""
+    """Only rows shorter than a vector need padding, zero in one factor and finite in both."""
     fill_rows(p.out, p.bias)
     if p.out.rows < p.out.columns:
         for i in range(p.out.rows):

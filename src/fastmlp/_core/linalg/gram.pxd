@@ -12,7 +12,7 @@ cdef enum:
 
 
 cdef struct GramTerm:
-    # Each has the rows of many sums. The padding of the weights must be zero.
+    # Each has the rows of many sums. The padding of the weights must be zero, and all be finite.
     Matrix vectors
     Matrix weights
 

@@ -41,7 +41,7 @@ cdef struct Product:
     Form right_form
     const real* bias
     bint accumulate
-    bint multiplies  # what `out` holds, in place of that. See `multiply_onto`.
+    bint multiplies  # out ⊙= left · right. Only `multiply_onto` sets this.
     const Fetch* ahead  # what will be read next, or NULL
     Claim* claim  # what will be written next, or NULL
 

@@ -2,7 +2,7 @@
 # of the result in registers and moves down one micropanel of `right`, but it packs nothing.
 
 from fastmlp._core.linalg.matrix cimport (
-    Matrix, Product, Span, ceil_div, fetch_of, intp, padded, row, sums_so_far,
+    Matrix, Product, Span, ceil_div, check, fetch_of, intp, padded, row, sums_so_far,
 )
 from fastmlp._core.platform.fetch cimport Claim, Fetch, claim_some, fetch_some, spread_over
 from fastmlp._core.platform.simd cimport (
@@ -44,6 +44,7 @@ cdef inline void multiply_by_microkernel(const Product* p) noexcept nogil:
     if depth > chunk:
         chunk = ceil_div(depth, ceil_div(depth, chunk))
 
+    check(not p.multiplies or (depth <= chunk and not p.left_transposed))
     cdef Micropanel panel
     for k from 0 <= k < depth by chunk:
         j, vectors = 0, widest

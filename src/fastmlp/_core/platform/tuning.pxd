@@ -26,6 +26,7 @@ cdef enum:
     LEAST_BANDED_UNITS = 128  # for two bands
     USUAL_BAND_UNITS = 96  # the fewest in each of more
     LEAST_BAND_WORK = 200_000  # in the forward pass
+    WORK_AFTER_OWNERS = 25_000  # With less in the later stages, the caller does them alone.
     LEAST_LENDING_STEPS = 8  # in a call, for copies of the first weights to pay
 
     # Cache blocks

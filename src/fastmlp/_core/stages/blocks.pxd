@@ -69,7 +69,7 @@ cdef inline bint shares_tiles(const Pass* common, bint trains) noexcept nogil:
         return calls < 2 * threads and calls % threads != 0
     if rows > BLOCK_ROWS:
         return False
-    if common.owners and rows >= ROWS_PER_THREAD:  # the stages that are left have few weights
+    if common.owner_count and rows >= ROWS_PER_THREAD:  # the stages that are left have few weights
         return False
     if rows < ROWS_PER_THREAD * min(threads, <int>ROW_SHARING_THREADS):
         return True

@@ -150,8 +150,8 @@ cdef inline void dense_forward(const Block* block, intp index, Span columns) noe
     if reads_sparse(common, index):
         weights = some_columns(upright(stage, stage.groups[0].values), columns)
         sparse_forward(out, &common.inputs, common.order, block.position, weights, bias)
-    elif index == 1 and common.owners:
-        add_up_bands(block, Span(0, common.bands), common.bands // common.owners, columns, out)
+    elif index == 1 and common.owner_count:
+        add_up_bands(block, Span(0, common.bands), common.bands // common.owner_count, columns, out)
     elif index == 1 and common.bands:
         multiply_bands(block, Span(0, common.bands), columns, out)
     elif not (common.skips_output and index + 1 == common.net.depth):

@@ -5,7 +5,7 @@
 from fastmlp._core.linalg.matrix cimport Matrix, fill_rows, intp, padded, row
 from fastmlp._core.platform.simd cimport LANES, load_quad, quad, real, splat, store, store_quad
 from fastmlp._core.stages.network cimport (
-    Block, Group, Repeat, Stage, owner_of, slopes_of, values_of,
+    Block, Group, Repeat, Stage, origin_of, slopes_of, values_of,
 )
 
 cdef enum:
@@ -56,7 +56,7 @@ cdef inline void embedding_push_forward(
     const Stage* stage, Matrix inputs, Repeat repeat, Matrix tangents, Matrix out
 ) noexcept nogil:
     for i in range(out.rows):
-        given, tangent = row(inputs, owner_of(repeat, i)), row(tangents, i)
+        given, tangent = row(inputs, origin_of(repeat, i)), row(tangents, i)
         pass_through(stage, tangent, row(out, i), out.columns)
         for t in range(stage.group_count):
             store_quad(row(out, i) + t * ENTRY, slope_in(&stage.groups[t], given[t]) * tangent[t])
@@ -68,7 +68,7 @@ cdef inline void embedding_pull_back(
     cdef real terms[ENTRY]
     fill_rows(out, NULL)
     for i in range(out.rows):
-        given, delta = row(inputs, owner_of(repeat, i)), row(deltas, i)
+        given, delta = row(inputs, origin_of(repeat, i)), row(deltas, i)
         for t in range(stage.group_count):
             store_quad(terms, slope_in(&stage.groups[t], given[t]) * load_quad(delta + t * ENTRY))
             for k in range(ENTRY):

@@ -79,7 +79,7 @@ cdef struct Pass:
     bint inputs_have_zeros
     intp blas_rows  # the fewest in a call; 0 if no product goes to BLAS
     intp bands  # of the first hidden layer's units, or 0
-    intp owners  # of those bands, or 0
+    intp owner_count  # of the threads that own those bands, or 0
     real* partial_sums  # the next layer, once for each band
 
 
@@ -180,7 +180,7 @@ cdef inline bint reads_sparse(const Pass* common, intp stage) noexcept nogil:
     return stage == 0 and common.inputs.row_starts != NULL
 
 
-cdef inline intp owner_of(Repeat repeat, intp vector) noexcept nogil:
+cdef inline intp origin_of(Repeat repeat, intp vector) noexcept nogil:
     return (repeat.skipped + vector) // repeat.each
 
 

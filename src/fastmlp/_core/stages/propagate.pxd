@@ -36,11 +36,11 @@ cdef struct Grid:
 
 cdef inline void forward(const Block* block) noexcept nogil:
     common, net = block.common, block.common.net
-    if not (reads_sparse(common, 0) or common.in_place or common.owners):
+    if not (reads_sparse(common, 0) or common.in_place or common.owner_count):
         gather(&common.inputs, common.order, block.position, values_of(block, 0))
     if not (common.scanned or net.stages[0].kind == DENSE or all_finite(values_of(block, 0))):
         common.suspect = True
-    cdef intp first = 1 if common.owners else 0  # they have been through that one
+    cdef intp first = 1 if common.owner_count else 0  # they have been through that one
     for stage in range(first, net.depth):
         over_tiles(block, stage, Span(0, net.layers[stage + 1].size), forward_tile, False)
     if net.stages[net.depth - 1].activation == SOFTMAX and not common.raw_output:
@@ -57,7 +57,7 @@ cdef inline void forward_tile(const Block* block, intp stage, Span columns) noex
     net = block.common.net
     apply_stage(block, stage, columns)
     if stage + 1 < net.depth and net.stages[stage + 1].form == TRANSPOSED:
-        # Or its weights' gradient would have values in the padding.
+        # Otherwise its weights' gradient would have values in the padding.
         clear_padding(some_columns(values_of(block, stage + 1), columns))
 
 
