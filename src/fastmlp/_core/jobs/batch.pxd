@@ -183,7 +183,8 @@ cdef inline void gradient_of(Batch* job, const Tile* tile, Matrix out) noexcept 
             whole.claim = &weights
         form_gradient(&whole, tile, out, False)
         return
-    first, updated = tile_in(tile, job.gradients), tile_in(tile, net.parameters)
+    first = tile_in(tile, job.gradients)
+    updated = tile_in(tile, net.parameters) if net.parameters else out
     for i in range(out.rows):
         for j from 0 <= j < out.columns by LANES:
             prefetch_to_write(row(updated, i) + j)  # other cores must give up their copies
