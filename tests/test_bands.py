@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastmlp as fm
-from support import RULES, assert_follows_reference, examples, network
+from support import ACTIVATIONS, RULES, assert_follows_reference, examples, network
 
 SHAPES = [
     ([70, 131, 1], 90),  # two bands, and outputs by dot products
@@ -46,7 +46,7 @@ def test_same_bits_at_any_thread_count(sizes, batch_size, dtype, isa):
     st.tuples(st.integers(1, 150), st.integers(120, 600), st.integers(1, 150)),
     st.lists(st.integers(1, 40), max_size=2),
     st.integers(1, 270),
-    st.sampled_from(["relu", "tanh"]),
+    st.sampled_from(ACTIVATIONS[1:-1]),
     st.sampled_from([2, 4, 8]),
 )
 def test_same_bits_for_any_shape(front, rest, batch_size, activation, threads):

@@ -11,6 +11,7 @@ from fastmlp._core.linalg.matrix cimport (
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport gather
+from fastmlp._core.platform.simd cimport LANES
 from fastmlp._core.platform.tuning cimport ACTIVATION_WORK, MOST_BANDS, WORK_AFTER_OWNERS
 from fastmlp._core.platform.workers cimport run
 from fastmlp._core.stages.bands cimport partial_sum, units_in
@@ -80,7 +81,10 @@ cdef inline void lay_out_owner(
     owner.units = units_in(common, common.owner_count, index)
     owner.space = take_workspace(arena, common, rows, FIRST_ORDER)
     for i in range(3):
-        owner.columns[i] = take_matrix(arena, net.layers[0].size, owner.units.count)
+        # With gaps, as the original has: the update takes rows without them as one, and Clang
+        # rounds differently in the end of a row.
+        spaced = take_matrix(arena, net.layers[0].size, owner.units.count + LANES)
+        owner.columns[i] = some_columns(spaced, Span(0, owner.units.count))
     owner.net = net[0]
     owner.net.stages = owner.stages
     for i in range(2):
