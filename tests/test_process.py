@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -53,6 +54,7 @@ def test_other_threads_run_during_a_prediction_and_cannot_train_meanwhile():
     with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="is using this network"):
         for _ in range(200):
             prediction = pool.submit(net.predict, X, threads=1)
+            time.sleep(0.01)  # or it would begin while the parameters are set, and be refused
             while not prediction.done():
                 net.set_parameters(parameters)
 
