@@ -102,5 +102,5 @@ def run(harness: Harness, options: Namespace) -> list[Table]:
     target = MIDDLING_TARGET if options.middling else MEAN_TARGET
     return [
         _table("Training, per step", _measure(harness, training, peak), target),
-        _table("Prediction, per batch", _measure(harness, prediction, peak), target),
+        _table("Prediction, per batch", _measure(harness, prediction, peak), MEAN_TARGET),
     ]
