@@ -10,9 +10,9 @@ from support import ACTIVATIONS, RULES, assert_follows_reference, examples, netw
 
 SHAPES = [
     ([70, 131, 1], 90),  # two bands, and outputs by dot products
-    ([41, 300, 10], 100),  # four
-    ([9, 523, 141, 30, 2], 150),  # eight, with later stages and two blocks of rows
-    ([3, 1100, 280, 1], 13),  # an owner has several tiles
+    ([41, 300, 10], 100),  # two, and outputs by the microkernel
+    ([9, 523, 141, 30, 2], 150),  # four, with later stages and two blocks of rows
+    ([3, 1100, 280, 1], 13),  # eight, and an owner has several tiles
     ([300, 270, 40], 2),  # the backward pass by dot products
 ]
 

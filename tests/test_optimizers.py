@@ -8,13 +8,7 @@ import pytest
 from scipy import sparse
 
 import fastmlp as fm
-from support import (
-    RULES,
-    assert_close,
-    assert_follows_reference,
-    examples,
-    network,
-)
+from support import RULES, assert_close, assert_follows_reference, examples, network
 
 
 @pytest.mark.parametrize(("name", "settings"), RULES)

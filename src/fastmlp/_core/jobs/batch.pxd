@@ -9,7 +9,7 @@ from fastmlp._core.jobs.loss cimport measure_loss
 from fastmlp._core.jobs.owners cimport forward_owned, own_block, owner_of_band, threads_for_rows
 from fastmlp._core.jobs.tiles cimport Tile, form_gradient, tile_in
 from fastmlp._core.linalg.matrix cimport (
-    Matrix, Span, ceil_div, claim_of, copy_out, intp, row, some_rows, take,
+    Matrix, Span, ceil_div, claim_of, copy_out, intp, row, some_rows,
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport gather, row_at

@@ -10,7 +10,7 @@ from fastmlp._core.jobs.jacobian_loss cimport JacobianLoss, SweepSpace, sweeps_p
 from fastmlp._core.jobs.loss cimport Objective, takes_raw_scores
 from fastmlp._core.jobs.owners cimport Owners, lay_out_owners
 from fastmlp._core.jobs.tiles cimport Tile, list_tiles
-from fastmlp._core.linalg.matrix cimport Arena, Span, intp, row, take, take_bytes, take_doubles
+from fastmlp._core.linalg.matrix cimport Arena, Span, intp, take, take_bytes, take_doubles
 from fastmlp._core.linalg.source cimport Source
 from fastmlp._core.platform.simd cimport real
 from fastmlp._core.platform.tuning cimport BLOCK_ROWS, LEAST_MICROBATCH_ROWS, MOST_MICROBATCHES

@@ -6,8 +6,7 @@
 # and its gradient back. The later stages are still shared out by rows.
 
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, Span, claim_of, intp, share, some_columns, some_rows, take, take_bytes,
-    take_matrix,
+    Arena, Matrix, Span, claim_of, intp, share, some_columns, some_rows, take_bytes, take_matrix,
 )
 from fastmlp._core.linalg.packing cimport copy
 from fastmlp._core.linalg.source cimport gather

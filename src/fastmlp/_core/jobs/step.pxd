@@ -16,7 +16,7 @@ from fastmlp._core.jobs.soap cimport new_soap, precondition
 from fastmlp._core.jobs.tiles cimport Tile, flatten, largest_tile, tile_in
 from fastmlp._core.jobs.update cimport ADAM, PLAIN, SOAP, Rule, Step, at_rate, plan_step, update
 from fastmlp._core.linalg.matrix cimport (
-    Arena, Matrix, Span, intp, row, share, take, take_bytes, take_doubles, take_matrix, window,
+    Arena, Matrix, Span, intp, row, take, take_bytes, take_doubles, take_matrix, window,
 )
 from fastmlp._core.platform.simd cimport LANES, load, real, splat, store
 from fastmlp._core.platform.tuning cimport UNINTERRUPTED_WORK

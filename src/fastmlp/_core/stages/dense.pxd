@@ -88,7 +88,7 @@ cdef inline void dense_push_forward(
 cdef inline void dense_pull_back(
     const Pass* common, intp index, Matrix deltas, Span columns, Matrix out, const Matrix* spare
 ) noexcept nogil:
-    """out = some columns of deltas · Wᵀ."""
+    """out = some columns of deltas · Wᵀ. Given `spare`, they multiply what `out` holds."""
     stage = &common.net.stages[index]
     cdef Form form = PADDED if stage.form == TRANSPOSED else TRANSPOSED
     cdef Product product
